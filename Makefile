@@ -1,0 +1,35 @@
+BUILD ?= build
+PYTHON ?= python3
+CUDA_HOME ?= /usr/local/cuda
+CFLAGS ?= -O2 -g
+
+WARNINGS := -Wall -Wextra -Wshadow -Wformat=2 -Wno-format-nonliteral
+CUDA_WHEELS := build/cuda
+CUDA_INCLUDES := -isystem $(CUDA_WHEELS)/runtime/nvidia/cu13/include \
+	-isystem $(CUDA_WHEELS)/crt/nvidia/cu13/include \
+	-isystem $(CUDA_WHEELS)/nvml/nvidia/cu13/include -isystem $(CUDA_HOME)/include
+LANGUAGE := -std=gnu11 -D_GNU_SOURCE $(CUDA_INCLUDES)
+COMPILE = $(CC) $(LANGUAGE) $(WARNINGS) -pthread $(CPPFLAGS) $(CFLAGS)
+
+.PHONY: all
+all:
+
+# NVIDIA's headers: from CUDA_HOME where it has them, else from pinned wheels. A toolkit older
+# than 13 lacks declarations that we need, so it counts as absent.
+WHEEL_runtime := nvidia-cuda-runtime==13.0.96
+WHEEL_runtime12 := nvidia-cuda-runtime-cu12==12.9.79
+WHEEL_crt := nvidia-cuda-crt==13.0.88
+WHEEL_nvml := nvidia-nvml-dev==13.0.87
+TOOLKIT := $(shell grep -sqE 'define CUDA_VERSION 1[3-9]' $(CUDA_HOME)/include/cuda.h && echo yes)
+header = $(or $(and $(TOOLKIT),$(wildcard $(CUDA_HOME)/include/$1)),$(CUDA_WHEELS)/$2/done)
+CUDA_H := $(call header,cuda.h,runtime)
+CUDA_RUNTIME_H := $(CUDA_H) $(call header,crt/host_defines.h,crt)
+NVML_H := $(call header,nvml.h,nvml)
+
+.PRECIOUS: $(CUDA_WHEELS)/%/done
+$(CUDA_WHEELS)/%/done:
+	$(PYTHON) -m pip install --quiet --no-deps --upgrade --target $(@D) $(WHEEL_$*)
+	@touch $@
+
+-include tests/sim/sim.mk
+-include tests/sim/runtime/runtime.mk
