@@ -1,0 +1,57 @@
+# The stand-ins for the CUDA runtime and the libraries above it.
+RUNTIME_DIR := tests/sim/runtime
+RUNTIME_OUT := $(BUILD)/sim
+RUNTIME_OBJ := $(BUILD)/obj/sim-runtime
+
+# NVIDIA's libraries put every export in one symbol version, named as the soname is. That is also
+# what lets versions 12 and 13 be preloaded together. $1 is a pattern for the exports.
+define runtime_link
+@mkdir -p $(@D) $(RUNTIME_OBJ)
+@echo '$(@F) { global: $1; local: *; };' > $(RUNTIME_OBJ)/$(@F).map
+$(COMPILE) -shared -Wl,-soname,$(@F),--version-script,$(RUNTIME_OBJ)/$(@F).map,-Bsymbolic \
+	$(LDFLAGS) -o $@ $(filter %.o,$^) -ldl
+endef
+
+# $1 names a variant of the objects, and $2 gives its flags.
+define runtime_variant
+$(RUNTIME_OBJ)/$1/%.o: $(RUNTIME_DIR)/%.c | $(CUDA_RUNTIME_H)
+	@mkdir -p $$(@D)
+	$$(COMPILE) -fPIC -MMD -MP $2 -c -o $$@ $$<
+$(RUNTIME_OBJ)/$1/%.per-thread.o: $(RUNTIME_DIR)/%.c | $(CUDA_RUNTIME_H)
+	@mkdir -p $$(@D)
+	$$(COMPILE) -fPIC -MMD -MP $2 -DCUDA_API_PER_THREAD_DEFAULT_STREAM -c -o $$@ $$<
+endef
+$(eval $(call runtime_variant,12,-DRUNTIME_VERSION=12090))
+$(eval $(call runtime_variant,13,-DRUNTIME_VERSION=13000))
+# Hidden, as in NVIDIA's archive, so that a preloaded runtime cannot take over a linked one.
+$(eval $(call runtime_variant,static,-DRUNTIME_VERSION=13000 -fvisibility=hidden))
+-include $(wildcard $(RUNTIME_OBJ)/*/*.d)
+
+CUDART_PARTS := arrays context copy copy.per-thread device driver errors handles kernel memory \
+	module ordered ordered.per-thread properties
+runtime_objects = $(patsubst %,$(RUNTIME_OBJ)/$1/%.o,$2)
+
+$(RUNTIME_OUT)/libcudart.so.12: $(call runtime_objects,12,$(CUDART_PARTS) cuda12 cuda12.per-thread)
+$(RUNTIME_OUT)/libcudart.so.13: $(call runtime_objects,13,$(CUDART_PARTS))
+$(RUNTIME_OUT)/libcudart.so.12 $(RUNTIME_OUT)/libcudart.so.13:
+	$(call runtime_link,cuda[A-Z]*; __cuda*)
+
+$(RUNTIME_OUT)/libcudart.so: | $(RUNTIME_OUT)/libcudart.so.13
+	ln -sf libcudart.so.13 $@
+
+$(RUNTIME_OUT)/libcudart_static.a: $(call runtime_objects,static,$(CUDART_PARTS))
+	@mkdir -p $(@D)
+	$(RM) $@ && $(AR) rcs $@ $^
+
+# The launcher preloads these in order of name. Version 13 comes first, so that it answers a lookup
+# that names no version.
+RUNTIME_PRELOADS := 1-libcudart.so.13 2-libcudart.so.12
+runtime_preload = mkdir -p $(@D) && ln -sf ../$* $@
+$(RUNTIME_OUT)/preload/1-%: | $(RUNTIME_OUT)/%
+	$(runtime_preload)
+$(RUNTIME_OUT)/preload/2-%: | $(RUNTIME_OUT)/%
+	$(runtime_preload)
+
+.PHONY: sim
+sim: $(RUNTIME_OUT)/libcudart.so $(RUNTIME_OUT)/libcudart_static.a \
+	$(addprefix $(RUNTIME_OUT)/preload/,$(RUNTIME_PRELOADS))
