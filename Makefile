@@ -8,11 +8,11 @@ CUDA_WHEELS := build/cuda
 CUDA_INCLUDES := -isystem $(CUDA_WHEELS)/runtime/nvidia/cu13/include \
 	-isystem $(CUDA_WHEELS)/crt/nvidia/cu13/include \
 	-isystem $(CUDA_WHEELS)/nvml/nvidia/cu13/include -isystem $(CUDA_HOME)/include
-LANGUAGE := -std=gnu11 -D_GNU_SOURCE $(CUDA_INCLUDES)
+LANGUAGE := -std=gnu11 -D_GNU_SOURCE -I. -Isrc -Iinclude $(CUDA_INCLUDES)
 COMPILE = $(CC) $(LANGUAGE) $(WARNINGS) -pthread $(CPPFLAGS) $(CFLAGS)
 
 .PHONY: all
-all:
+all: $(BUILD)/libgpucap.so $(BUILD)/gpucap
 
 # NVIDIA's headers: from CUDA_HOME where it has them, else from pinned wheels. A toolkit older
 # than 13 lacks declarations that we need, so it counts as absent.
@@ -31,5 +31,32 @@ $(CUDA_WHEELS)/%/done:
 	$(PYTHON) -m pip install --quiet --no-deps --upgrade --target $(@D) $(WHEEL_$*)
 	@touch $@
 
+# The library and the tool.
+objects = $(patsubst %,$(BUILD)/obj/%.o,$(wildcard $(patsubst %,src/%/*.[cS],$1)))
+COMMON := $(call objects,base heap trace cap driver)
+ANALYSIS := $(call objects,analysis)
+LIBRARY := $(call objects,device hooks)
+TOOL := $(call objects,cli)
+TOOL_LIBS := -ljansson -ldl -lm
+LTO ?= -flto=auto
+
+$(BUILD)/obj/%.o: % | $(CUDA_H) $(NVML_H)
+	@mkdir -p $(@D)
+	$(COMPILE) $(LTO) -fPIC -fvisibility=hidden -MMD -MP -c $< -o $@
+
+# An archive, so that each program takes only what it uses.
+$(BUILD)/obj/libcommon.a: $(COMMON) $(ANALYSIS)
+	@rm -f $@
+	$(AR) rcs $@ $^
+
+$(BUILD)/libgpucap.so: $(LIBRARY) $(BUILD)/obj/libcommon.a src/hooks/versions.map
+	$(COMPILE) $(LTO) -shared $(LDFLAGS) -Wl,-soname,libgpucap.so,-Bsymbolic,-z,defs,-z,nodelete \
+		-Wl,--version-script=src/hooks/versions.map $(filter-out %.map,$^) -ldl -o $@
+
+$(BUILD)/gpucap: $(TOOL) $(BUILD)/obj/libcommon.a
+	$(COMPILE) $(LTO) $(LDFLAGS) $^ $(TOOL_LIBS) -o $@
+
+-include $(wildcard $(BUILD)/obj/src/*/*.d)
 -include tests/sim/sim.mk
 -include tests/sim/runtime/runtime.mk
+-include tests/tests.mk

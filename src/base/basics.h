@@ -1,0 +1,65 @@
+/* Units, rounding and the clock: what every room needs and none owns. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <time.h>
+
+#define GPUCAP_VERSION "0.1.0"
+
+#define KIB (UINT64_C(1) << 10)
+#define MIB (UINT64_C(1) << 20)
+#define GIB (UINT64_C(1) << 30)
+#define MILLISECOND UINT64_C(1000000)
+#define SECOND UINT64_C(1000000000)
+
+#define COUNT(array) (sizeof(array) / sizeof(*(array)))
+#define likely(condition) __builtin_expect(!!(condition), 1)
+#define unlikely(condition) __builtin_expect(!!(condition), 0)
+#define PRINTF(string, first) __attribute__((format(printf, string, first)))
+#define SLOW __attribute__((noinline, cold))
+
+/* A preload is part of the initial image, so its thread variables need no lookup call. */
+#define PER_THREAD __thread __attribute__((tls_model("initial-exec")))
+
+/* For words that another thread or process reads without a lock. */
+#define LOAD(place) __atomic_load_n(&(place), __ATOMIC_ACQUIRE)
+#define STORE(place, value) __atomic_store_n(&(place), value, __ATOMIC_RELEASE)
+
+enum { MAX_DEVICES = 64, UUID_BYTES = 16 };
+
+static inline uint64_t min_u64(uint64_t a, uint64_t b)
+{
+    return a < b ? a : b;
+}
+
+static inline uint64_t max_u64(uint64_t a, uint64_t b)
+{
+    return a > b ? a : b;
+}
+
+/* a - b, or 0 where that would wrap. */
+static inline uint64_t excess(uint64_t a, uint64_t b)
+{
+    return a > b ? a - b : 0;
+}
+
+/* `step` is a power of two. Saturates, so that an absurd size stays absurd. */
+static inline uint64_t round_up(uint64_t value, uint64_t step)
+{
+    return (value > UINT64_MAX - step ? UINT64_MAX : value + step - 1) & ~(step - 1);
+}
+
+static inline uint64_t clock_read(clockid_t clock)
+{
+    struct timespec now;
+    clock_gettime(clock, &now);
+    return (uint64_t)now.tv_sec * SECOND + (uint64_t)now.tv_nsec;
+}
+
+/* Nanoseconds from an arbitrary start. */
+static inline uint64_t clock_now(void)
+{
+    return clock_read(CLOCK_MONOTONIC);
+}

@@ -1,0 +1,174 @@
+/* The calls that only place blocks: they never map, unmap or wait. */
+#include "heap/internal.h"
+
+static struct range *range_of(struct heap *heap, const struct run *run)
+{
+    return &heap->ranges[run->range];
+}
+
+static uint64_t idle_bytes(const struct zone *zone, const struct run *run)
+{
+    bool idle = run->state != RUN_HOLE && run->units >= zone->page_units;
+    return idle ? (uint64_t)run->units << zone->shift : 0;
+}
+
+void heap_seize(struct heap *heap, uint32_t id)
+{
+    struct run *run = run_at(&heap->runs, id);
+    struct zone *zone = range_of(heap, run)->zone;
+    heap->idle -= idle_bytes(zone, run);
+    bins_remove(&zone->bins[run->state], &heap->runs, id);
+    run->state = RUN_BUSY;
+}
+
+/* Whether the run `other`, which meets ours at `edge`, merges with a run in `state`. */
+static bool merges(struct heap *heap, const struct zone *zone, uint32_t other, uint64_t edge,
+                   enum state state)
+{
+    if (!other || run_at(&heap->runs, other)->state != state)
+        return false;
+    bool page_edge = !(edge & ((UINT64_C(1) << heap->page_shift) - 1));
+    return state == RUN_HOLE || zone == &heap->large || !page_edge;
+}
+
+static void file_run(struct heap *heap, struct zone *zone, uint32_t id, enum state state)
+{
+    struct run *run = run_at(&heap->runs, id);
+    run->state = state;
+    heap->idle += idle_bytes(zone, run);
+    bins_insert(&zone->bins[state], &heap->runs, id);
+}
+
+static bool is_exposed_and_idle(struct heap *heap, const struct run *run)
+{
+    const struct range *range = range_of(heap, run);
+    return run->units >= range->zone->page_units && chunk_on(heap, range, run->address)->exposed;
+}
+
+void heap_settle(struct heap *heap, uint32_t id, enum state state)
+{
+    struct run *run = run_at(&heap->runs, id);
+    struct zone *zone = range_of(heap, run)->zone;
+    bool watch = unlikely(heap->exposed) && state == RUN_FREE;
+    if (watch && is_exposed_and_idle(heap, run))
+        state = RUN_STALE;
+    if (merges(heap, zone, run->after, run->address + ((uint64_t)run->units << zone->shift),
+               state)) {
+        heap_seize(heap, run->after);
+        run_absorb(&heap->runs, id);
+    }
+    if (merges(heap, zone, run->before, run->address, state)) {
+        id = run->before;
+        heap_seize(heap, id);
+        run_absorb(&heap->runs, id);
+    }
+    /* A small block's page falls idle only by merging. */
+    if (watch && is_exposed_and_idle(heap, run_at(&heap->runs, id)))
+        state = RUN_STALE;
+    file_run(heap, zone, id, state);
+}
+
+void heap_shorten(struct heap *heap, uint32_t id, uint32_t units, enum state state)
+{
+    struct run *run = run_at(&heap->runs, id);
+    if (run->units > units)
+        heap_settle(heap, run_split(&heap->runs, id, units, range_of(heap, run)->zone->shift),
+                    state);
+}
+
+static void flip_start(struct heap *heap, const struct run *run)
+{
+    const struct range *range = range_of(heap, run);
+    uint64_t unit = (run->address - range->base) >> range->zone->shift;
+    range->starts[unit / 64] ^= UINT64_C(1) << unit % 64;
+}
+
+struct heap_block heap_hand_out(struct heap *heap, uint32_t id)
+{
+    struct run *run = run_at(&heap->runs, id);
+    run->state = RUN_USED;
+    flip_start(heap, run);
+    return (struct heap_block){run->address, id};
+}
+
+uint64_t heap_span(const struct heap *heap, uint64_t size)
+{
+    return round_up(size, UINT64_C(1) << zone_for((struct heap *)heap, size)->shift);
+}
+
+bool heap_take(struct heap *heap, uint64_t size, struct heap_block *block)
+{
+    struct zone *zone = zone_for(heap, size);
+    uint64_t span = heap_span(heap, size);
+    uint32_t units = (uint32_t)min_u64(span >> zone->shift, UINT32_MAX);
+    uint32_t id = bins_best_fit(&zone->bins[RUN_FREE], &heap->runs, units);
+    /* A slow call may be under way, and counts on the runs that it reserved. */
+    if (unlikely(!id || runs_reserve(&heap->runs, 1 + SLOW_RUNS)))
+        return false;
+    const struct run *run = run_at(&heap->runs, id);
+    if (zone == &heap->large && run->units > units &&
+        !chunk_on(heap, range_of(heap, run), run->address + span)->pages)
+        return false; /* the block would end inside a chunk */
+    heap_seize(heap, id);
+    heap_shorten(heap, id, units, RUN_FREE);
+    *block = heap_hand_out(heap, id);
+    return true;
+}
+
+void heap_free(struct heap *heap, uint32_t id)
+{
+    flip_start(heap, run_at(&heap->runs, id));
+    heap_settle(heap, id, RUN_FREE);
+}
+
+uint64_t heap_idle(const struct heap *heap)
+{
+    return heap->idle;
+}
+
+bool heap_wants_trim(const struct heap *heap, uint64_t keep)
+{
+    return heap->idle > keep || (unlikely(heap->exposed) && (heap->small.bins[RUN_STALE].summary ||
+                                                             heap->large.bins[RUN_STALE].summary));
+}
+
+static const struct range *range_holding(const struct heap *heap, uint64_t address)
+{
+    for (const struct range *range = heap->ranges; range < heap->ranges + heap->range_count;
+         range++)
+        if (address - range->base < range->bytes)
+            return range;
+    return NULL;
+}
+
+uint64_t heap_block_before(const struct heap *heap, uint64_t address)
+{
+    const struct range *range = range_holding(heap, address);
+    if (!range)
+        return 0;
+    uint64_t unit = (address - range->base) >> range->zone->shift, word = unit / 64;
+    uint64_t lowest = range->zone == &heap->small ? unit / BINS * BINS / 64 : 0;
+    uint64_t bits = range->starts[word] & UINT64_MAX >> (63 - unit % 64);
+    while (!bits && word > lowest)
+        bits = range->starts[--word];
+    return bits ? range->base + ((word * 64 + 63 - __builtin_clzll(bits)) << range->zone->shift)
+                : 0;
+}
+
+bool heap_chunk_at(const struct heap *heap, uint64_t address, struct heap_chunk *chunk)
+{
+    const struct range *range = range_holding(heap, address);
+    const struct chunk *found = range ? chunk_on(heap, range, address) : NULL;
+    if (!found || !found->pages)
+        return false;
+    *chunk = (struct heap_chunk){address >> heap->page_shift << heap->page_shift,
+                                 (uint64_t)found->pages << heap->page_shift, found->handle};
+    return true;
+}
+
+void heap_expose(struct heap *heap, uint64_t address)
+{
+    /* A large block's chunks fall idle together, so its first speaks for them all. */
+    chunk_on(heap, range_holding(heap, address), address)->exposed = true;
+    heap->exposed = true;
+}

@@ -1,0 +1,251 @@
+/*
+ * The trace file, shared by its writer and its reader; docs/trace-format.md explains it.
+ *
+ * A header is followed by extents, each a piece of one table. The writer maps them, so whatever it
+ * stored is in the file however it dies. Zero means "nothing here" throughout, and each record
+ * counts only once the word marked "commit" is stored. Numbers are little-endian; times are
+ * nanoseconds since the trace began; sizes are bytes.
+ */
+#pragma once
+
+#include "base/basics.h"
+
+#define TRACE_MAGIC "GPUCAP\r\n"
+#define TRACE_SUFFIX ".gpucap"
+
+enum {
+    TRACE_VERSION = 1,
+    TRACE_ALIGN = 64 * 1024, /* of extents in the file: the largest host page */
+    TRACE_LIVE_BYTE = 0,     /* the writer's process holds a claim on this byte while it lives */
+};
+
+enum trace_flag {
+    TRACE_EXITED = 1,     /* the process called exit; `status` is valid */
+    TRACE_INCOMPLETE = 2, /* a table could not grow, so some blocks or stacks are missing */
+};
+
+struct trace_header {
+    char magic[8];
+    uint32_t version;
+    uint32_t flags;
+    uint64_t end;     /* commit: the offset past the last extent */
+    uint64_t started; /* nanoseconds since 1970 */
+    uint64_t ended;   /* when it exited */
+    int32_t pid, parent, process_group;
+    int32_t status;
+    uint32_t driver_version;
+    uint32_t asked_mode; /* enum mode */
+    char host[72];
+    char program[128];
+    char script[256];
+};
+
+enum extent_type { EXTENT_RING = 1, EXTENT_NOTES, EXTENT_LANE, EXTENT_BLOCKS, EXTENT_SITES };
+
+/* Extents of one type and device, in file order, make one table. The items follow the header. */
+struct trace_extent {
+    uint32_t type;
+    uint32_t device;
+    uint64_t bytes; /* from this header to the next */
+    uint64_t items; /* how many there is room for; for notes, bytes */
+    uint64_t unused[5];
+};
+
+enum kind {
+    KIND_PLAIN,    /* cuMemAlloc */
+    KIND_PITCHED,  /* cuMemAllocPitch */
+    KIND_MANAGED,  /* cuMemAllocManaged */
+    KIND_ARRAY,    /* arrays and mipmaps; the address is the handle, the size an estimate */
+    KIND_STREAM,   /* stream-ordered, from a pool */
+    KIND_GRAPH,    /* what the driver keeps for graphs, as one block */
+    KIND_VIRTUAL,  /* the program's own cuMemCreate; the address is a serial number */
+    KIND_PINNED,   /* host memory, never charged */
+    KIND_TENSOR,   /* one of PyTorch's blocks, inside blocks of the kinds above */
+    KIND_OVERHEAD, /* a context or module; only in failures */
+    KINDS,
+};
+
+enum event_type {
+    EVENT_ALLOC = 1,
+    EVENT_FREE,    /* `site` is where the block was allocated */
+    EVENT_REFUSAL, /* `address` is an enum refuser */
+    EVENT_HELD,    /* `held` changed with no allocation or free */
+    EVENT_LIMIT,   /* `size` is the new limit */
+    EVENT_MARK,    /* `address` is the id of a NOTE_LABEL */
+};
+
+struct trace_event {
+    uint64_t time;
+    uint64_t address;
+    uint64_t size; /* as requested */
+    uint64_t held; /* afterwards: `usage.held`, or for a tensor `usage.framework` */
+    uint32_t site; /* index in the device's sites */
+    uint32_t slot; /* 1 + index in the device's blocks; 0 if it has none */
+    uint32_t thread;
+    uint8_t type;
+    uint8_t kind;
+    uint16_t stream; /* for KIND_STREAM, a number for its stream; 0 if unknown */
+};
+
+enum { PAGE_EVENTS = 85 };
+
+/* A page belongs to one device at a time, so that devices record without sharing a lock. */
+struct trace_page {
+    uint64_t first;  /* how many events the device had recorded before these */
+    uint32_t device; /* both valid while `count` is not 0 */
+    uint32_t count;  /* commit */
+    struct trace_event events[PAGE_EVENTS];
+};
+
+/* A live block. The table lags the ring by at most each device's last event. */
+struct trace_block {
+    uint64_t address; /* 0 in a spare slot */
+    uint64_t size;
+    uint64_t time;
+    uint32_t site; /* in a spare slot, the next spare slot */
+    uint32_t thread;
+};
+
+struct trace_usage {
+    uint64_t requested[KINDS]; /* in live blocks */
+    uint64_t held;             /* on the device, and charged to the limit */
+    uint64_t cached;           /* of `held`: idle in our heap, or freed and awaiting the GPU */
+    uint64_t overhead;         /* of `held`: contexts and modules */
+    uint64_t framework;        /* of `held`: what PyTorch's allocator says that it reserves */
+    uint64_t limit;            /* UINT64_MAX if none */
+};
+
+enum refuser {
+    REFUSED_BY_LIMIT = 1,
+    REFUSED_BY_CARD,      /* the driver */
+    REFUSED_BY_FRAMEWORK, /* PyTorch's allocator gave up */
+};
+
+struct trace_refusal {
+    uint64_t size;
+    uint64_t card_free;  /* UINT64_MAX if unknown */
+    uint64_t group_held; /* charged to the same limit by other processes */
+    uint32_t kind;
+    uint32_t refuser;
+};
+
+/* The state at one moment. Its totals by site are in the sites table. */
+struct trace_moment {
+    uint64_t epoch; /* commit: later moments have higher ones */
+    uint64_t time;
+    struct trace_usage usage;
+    /* The rest is for failures. */
+    struct trace_refusal refusal;
+    uint32_t site;
+    uint32_t caller; /* as in struct stack */
+    uint32_t thread;
+    uint32_t recovered; /* that caller has since allocated, or that thread got as much */
+};
+
+enum moment {
+    MOMENT_PEAK, /* of live bytes */
+    MOMENT_FIRST_FAILURE,
+    MOMENT_FAILURE, /* from here on, the latest failures in no order; unrecovered ones stay longest
+                     */
+    MOMENTS = MOMENT_FAILURE + 4,
+};
+
+struct trace_tally {
+    uint64_t bytes, blocks;
+};
+
+/*
+ * Totals for one stack and kind. A site is copied into `at` only when it first changes after a
+ * moment: for a moment whose epoch is above the site's, `now` is the answer. The first KINDS sites
+ * have no stack.
+ */
+struct trace_site {
+    uint32_t stack;
+    uint32_t kind;
+    uint64_t epoch;
+    struct trace_tally now, at[MOMENTS];
+};
+
+struct trace_span {
+    uint64_t live_low, live_high, held_high; /* held_high is 0 if nothing happened in the span */
+};
+
+enum { TIMELINE_SPANS = 1024, TIMELINE_FIRST_SHIFT = 20 };
+
+enum lane_flag {
+    LANE_TENSORS = 1,            /* PyTorch reports tensors here, and "live" counts those alone */
+    LANE_OVERHEAD_ESTIMATED = 2, /* the driver gave no figure for this process */
+};
+
+/* One device's state. */
+struct trace_lane {
+    uint8_t uuid[UUID_BYTES];
+    char name[64];
+    uint64_t total; /* commit */
+    uint32_t flags;
+    uint32_t sites; /* commit: how many are in use */
+    uint64_t refusals;
+    uint64_t peak_held;
+    struct trace_usage usage;
+    struct trace_moment moments[MOMENTS];
+    /* commit: timelines[shift % 2] covers the whole run in spans of 2^shift nanoseconds */
+    uint64_t timeline_shift;
+    struct trace_span timelines[2][TIMELINE_SPANS];
+};
+
+enum note_type {
+    NOTE_VARIABLE = 1, /* "NAME=value" */
+    NOTE_MODE,         /* struct trace_mode, then the reason; a later one overrides */
+    NOTE_LABEL,        /* a mark's name */
+};
+
+/* Notes follow one another, padded to 8 bytes; text in them ends with a zero. */
+struct trace_note {
+    uint32_t type;  /* commit */
+    uint32_t bytes; /* of what follows */
+    uint32_t id;    /* counts the notes from 1 */
+    uint32_t unused;
+};
+
+struct trace_mode {
+    int32_t device; /* -1 for all */
+    uint32_t mode;
+};
+
+_Static_assert(sizeof(struct trace_header) == 520, "layout");
+_Static_assert(sizeof(struct trace_extent) == 64, "layout");
+_Static_assert(sizeof(struct trace_page) == 4096, "layout");
+_Static_assert(sizeof(struct trace_block) == 32, "layout");
+_Static_assert(sizeof(struct trace_site) == 128, "layout");
+_Static_assert(sizeof(struct trace_moment) == 184, "layout");
+
+/* Whether blocks of this kind count as a device's live bytes. */
+static inline bool trace_is_live(uint32_t lane_flags, uint32_t kind)
+{
+    return lane_flags & LANE_TENSORS ? kind == KIND_TENSOR : kind < KIND_PINNED;
+}
+
+static inline uint64_t trace_live(uint32_t lane_flags, const struct trace_usage *usage)
+{
+    uint64_t live = 0;
+    for (uint32_t kind = 0; kind < KINDS; kind++)
+        live += trace_is_live(lane_flags, kind) ? usage->requested[kind] : 0;
+    return live;
+}
+
+/* The last failure that was not recovered, or NULL. */
+static inline const struct trace_moment *trace_open_failure(const struct trace_lane *lane)
+{
+    const struct trace_moment *last = NULL;
+    for (const struct trace_moment *m = &lane->moments[MOMENT_FAILURE]; m < lane->moments + MOMENTS;
+         m++)
+        if (!m->recovered && m->epoch > (last ? last->epoch : 0))
+            last = m;
+    return last;
+}
+
+static inline struct trace_block trace_block_of(const struct trace_event *alloc)
+{
+    return (struct trace_block){alloc->address, alloc->size, alloc->time, alloc->site,
+                                alloc->thread};
+}
