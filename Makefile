@@ -37,7 +37,7 @@ COMMON := $(call objects,base heap trace cap driver)
 ANALYSIS := $(call objects,analysis)
 LIBRARY := $(call objects,device hooks)
 TOOL := $(call objects,cli)
-TOOL_LIBS := -ljansson -ldl -lm
+TOOL_LIBS := -ljansson -ldw -lelf -ldl -lm
 LTO ?= -flto=auto
 
 $(BUILD)/obj/%.o: % | $(CUDA_H) $(NVML_H)

@@ -40,7 +40,15 @@ struct trace_header {
     char script[256];
 };
 
-enum extent_type { EXTENT_RING = 1, EXTENT_NOTES, EXTENT_LANE, EXTENT_BLOCKS, EXTENT_SITES };
+enum extent_type {
+    EXTENT_RING = 1,
+    EXTENT_NOTES,
+    EXTENT_LANE,
+    EXTENT_BLOCKS,
+    EXTENT_SITES,
+    EXTENT_HOST,
+    EXTENT_CARD,
+};
 
 /* Extents of one type and device, in file order, make one table. The items follow the header. */
 struct trace_extent {
@@ -197,6 +205,12 @@ enum note_type {
     NOTE_VARIABLE = 1, /* "NAME=value" */
     NOTE_MODE,         /* struct trace_mode, then the reason; a later one overrides */
     NOTE_LABEL,        /* a mark's name */
+    NOTE_UNWINDER,     /* the library that walks native stacks; absent if none are taken */
+    NOTE_TEXT,         /* a Python function's or file's name, in UTF-8 */
+    NOTE_MODULE,       /* struct trace_module, then the binary's path */
+    NOTE_LINE,         /* struct trace_line */
+    NOTE_ADDRESS,      /* struct trace_address */
+    NOTE_STACK,        /* struct trace_stack */
 };
 
 /* Notes follow one another, padded to 8 bytes; text in them ends with a zero. */
@@ -210,6 +224,98 @@ struct trace_note {
 struct trace_mode {
     int32_t device; /* -1 for all */
     uint32_t mode;
+};
+
+/* A Python frame. Frames form a tree: each names its caller, which is an earlier note, or 0. */
+struct trace_line {
+    uint32_t outer;
+    uint32_t function, file; /* NOTE_TEXT */
+    uint32_t line;
+};
+
+/* A native frame, in a tree likewise. */
+struct trace_address {
+    uint32_t outer;
+    uint32_t module; /* 0 for code in no file */
+    uint64_t offset; /* of the return address, as the binary's own symbols count it */
+};
+
+struct trace_module {
+    uint8_t build_id[32];
+    uint32_t build_id_bytes;
+    uint32_t interpreter;    /* whether Python's interpreter is in it */
+    uint64_t size, modified; /* of the file, if it has no build id */
+};
+
+enum stack_flag {
+    STACK_BACKWARD = 1, /* taken on one of PyTorch's backward threads */
+    STACK_PARTIAL = 2,  /* too deep, or the room for frames had run out */
+};
+
+enum { STACK_DEPTH = 256 }; /* the most frames in each part of a stack */
+
+/* Each part is named by its innermost frame, or is 0. */
+struct trace_stack {
+    uint32_t native, python;
+    uint32_t origin; /* for a backward thread, the last Python stack of the thread that it serves */
+    uint32_t flags;
+};
+
+#define UNKNOWN_COUNT UINT64_MAX
+
+/* Host memory at one time. A figure that could not be read is 0, and a counter UNKNOWN_COUNT. */
+struct trace_host_sample {
+    uint64_t epoch; /* commit */
+    uint64_t time;
+    uint64_t used;  /* by the cgroup or else the machine, less the files that the kernel can drop */
+    uint64_t limit; /* on `used` */
+    uint64_t resident, resident_peak;    /* this process */
+    uint64_t cgroup_kills, kernel_kills; /* processes killed for want of memory, ever */
+};
+
+/* Where those figures come from, so that they can be read again after a kill. */
+struct trace_host_source {
+    char boot_id[40];
+    uint32_t cgroup_version; /* 1 or 2; 0 if no memory cgroup was found */
+    uint32_t limited;        /* `used` and `limit` are a cgroup's, not the machine's */
+    uint64_t kills_inode;    /* of the folder, since another container may have the same path */
+    char kills_folder[512];  /* the cgroup whose kill counter is read */
+    char limit_folder[512];  /* the cgroup with the tightest limit above this process */
+};
+
+struct trace_host {
+    struct trace_host_source source; /* valid once `first` is */
+    uint64_t used_peak;
+    struct trace_host_sample first;
+    struct trace_host_sample latest[2], failure[2]; /* of each pair, the higher epoch counts */
+};
+
+enum neighbour_flag {
+    NEIGHBOUR_VISIBLE = 1, /* the pid is one of our namespace, so `name` and the rest are known */
+    NEIGHBOUR_ORPHAN = 2,  /* it has outlived the process that started it */
+};
+
+struct trace_neighbour {
+    uint64_t bytes;
+    uint32_t pid;
+    uint32_t flags;
+    char name[48]; /* its script, or else its program */
+};
+
+enum { CENSUS_NEIGHBOURS = 15, CARD_FAILURES = 60 };
+
+/* The other processes on a card, as they were at each look from `from` to `to`. */
+struct trace_census {
+    uint64_t epoch; /* commit */
+    uint64_t from, to;
+    uint64_t bytes;                                    /* held by all of them */
+    uint64_t count;                                    /* of all of them */
+    struct trace_neighbour largest[CENSUS_NEIGHBOURS]; /* largest first */
+};
+
+struct trace_card {
+    struct trace_census latest[2];
+    struct trace_census failures[CARD_FAILURES]; /* the first, and then a ring of the latest */
 };
 
 _Static_assert(sizeof(struct trace_header) == 520, "layout");
@@ -242,6 +348,12 @@ static inline const struct trace_moment *trace_open_failure(const struct trace_l
         if (!m->recovered && m->epoch > (last ? last->epoch : 0))
             last = m;
     return last;
+}
+
+/* A file's time as struct trace_module keeps it. */
+static inline uint64_t trace_modified(const struct timespec *time)
+{
+    return (uint64_t)time->tv_sec * SECOND + (uint64_t)time->tv_nsec;
 }
 
 static inline struct trace_block trace_block_of(const struct trace_event *alloc)

@@ -371,6 +371,13 @@ const char *trace_note_string(const struct trace *trace, uint32_t id, enum note_
     return body && !body[trace->notes[id - 1]->bytes - 1] ? body + skip : NULL;
 }
 
+const void *trace_record(const struct trace *trace, enum extent_type type, uint32_t device,
+                         size_t size)
+{
+    struct walk walk = {trace, type, device, size, TRACE_ALIGN, NULL, 0};
+    return walk_next(&walk) && walk.count ? walk.items : NULL;
+}
+
 const char *trace_variable(const struct trace *trace, const char *name)
 {
     size_t length = strlen(name);

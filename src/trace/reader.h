@@ -59,6 +59,10 @@ const void *trace_note_body(const struct trace *trace, uint32_t id, enum note_ty
 const char *trace_note_string(const struct trace *trace, uint32_t id, enum note_type type,
                               size_t skip);
 
+/* The item of an extent that holds just one, or NULL. It is unchecked, and may be changing. */
+const void *trace_record(const struct trace *trace, enum extent_type type, uint32_t device,
+                         size_t size);
+
 /* A recorded variable's value, or NULL. */
 const char *trace_variable(const struct trace *trace, const char *name);
 

@@ -1,6 +1,11 @@
-/* The calling thread's stack, stored once in the trace and known afterwards by number. */
+/*
+ * The calling thread's stack, stored once in the trace and known afterwards by number.
+ * Thread-safe. A stack seen before takes no lock; a new one takes the lock of trace/intern.h, and
+ * a native one the loader's, so capture before taking any lock of ours.
+ */
 #pragma once
 
+#include "base/options.h"
 #include "trace/format.h"
 
 struct stack {
@@ -8,3 +13,9 @@ struct stack {
     /* Equal for two stacks with the same Python frames, or with none and the same native ones. */
     uint32_t caller;
 };
+
+/* Call once, after trace_file_open. Until then, and with STACKS_OFF, no stack is taken. */
+void stack_start(enum stacks setting);
+
+/* `per_tensor` marks the calls too frequent for a native stack by default. Keeps errno. */
+struct stack stack_capture(bool per_tensor);

@@ -1,0 +1,157 @@
+#include "device/surroundings.h"
+
+#include "trace/file.h"
+#include "trace/host.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <signal.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#define HOST_PERIOD (200 * MILLISECOND)
+
+/* Refusals get this many looks at once, and then one in each period. */
+#define FAILURE_PERIOD (200 * MILLISECOND)
+enum { FAILURE_BURST = 32 };
+
+static struct {
+    pthread_mutex_t lock;    /* taken before the file's */
+    struct trace_host *host; /* NULL if there is no trace */
+    struct trace_host_source source;
+    pid_t pid;
+    uint64_t epoch;
+    bool threaded, watched; /* the process has other threads; one of them is ours */
+    uint64_t host_due, failures_due[MAX_DEVICES];
+} around = {.lock = PTHREAD_MUTEX_INITIALIZER};
+
+/* Whether the caller gets a turn, of which there is one a period and `burst` can be saved up. */
+static bool take_turn(uint64_t *due, uint64_t period, uint64_t burst)
+{
+    uint64_t now = clock_read(CLOCK_MONOTONIC_COARSE), was = LOAD(*due);
+    return was <= now + (burst - 1) * period &&
+           __atomic_compare_exchange_n(due, &was, max_u64(was, now) + period, false,
+                                       __ATOMIC_RELAXED, __ATOMIC_RELAXED);
+}
+
+static void keep_locked(struct trace_host_sample *place, struct trace_host_sample sample)
+{
+    STORE(place->epoch, 0);
+    __atomic_signal_fence(__ATOMIC_SEQ_CST);
+    *place = sample;
+    STORE(place->epoch, ++around.epoch); /* for the reader */
+}
+
+static struct trace_host_sample *older(struct trace_host_sample pair[2])
+{
+    return &pair[pair[1].epoch < pair[0].epoch];
+}
+
+static struct trace_host_sample sample_host_locked(struct trace_host *host)
+{
+    uint64_t threads;
+    struct trace_host_sample sample = host_read(&around.source, &threads);
+    sample.time = trace_time();
+    around.threaded = threads > 1;
+    host->used_peak = max_u64(host->used_peak, sample.used);
+    keep_locked(older(host->latest), sample);
+    return sample;
+}
+
+/* With descriptors of its own, the thread cannot upset a program that closes or counts on some. */
+static void leave_descriptors(void)
+{
+    enum { CLOSE_RANGE = 436, UNSHARE_FIRST = 2 }; /* newer than the oldest headers we build with */
+    syscall(CLOSE_RANGE, 0, ~0U, UNSHARE_FIRST);
+}
+
+static void *watch_host(void *host)
+{
+    pthread_setname_np(pthread_self(), "gpucap-host");
+    leave_descriptors();
+    for (;;) {
+        nanosleep(&(struct timespec){.tv_nsec = HOST_PERIOD}, NULL);
+        pthread_mutex_lock(&around.lock);
+        sample_host_locked(host);
+        pthread_mutex_unlock(&around.lock);
+    }
+    return NULL;
+}
+
+/* The thread inherits a full mask, so that the program's signals go to the program's threads. */
+static bool start_watching(struct trace_host *host)
+{
+    pthread_t thread;
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    bool started = !pthread_create(&thread, NULL, watch_host, host);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    if (started)
+        pthread_detach(thread);
+    return started;
+}
+
+void surroundings_start(void)
+{
+    int saved = errno;
+    struct trace_host *host = trace_file_extend(EXTENT_HOST, 0, 1, sizeof(*host));
+    if (host) {
+        host_locate(&around.source);
+        host->source = around.source;
+        around.pid = getpid();
+        keep_locked(&host->first, sample_host_locked(host));
+        STORE(around.host, host); /* for other threads' samples */
+    }
+    errno = saved;
+}
+
+/* A forked child has neither the file's mapping nor any claim to the lock. */
+static bool is_recorder(void)
+{
+    return getpid() == around.pid;
+}
+
+static SLOW void sample_host(struct trace_host *host)
+{
+    pthread_mutex_lock(&around.lock);
+    sample_host_locked(host);
+    if (around.threaded && !around.watched)
+        STORE(around.watched, start_watching(host));
+    pthread_mutex_unlock(&around.lock);
+}
+
+void surroundings_sample(void)
+{
+    int saved = errno;
+    struct trace_host *host = LOAD(around.host);
+    if (host && !LOAD(around.watched) && take_turn(&around.host_due, HOST_PERIOD, 1) &&
+        is_recorder())
+        sample_host(host);
+    errno = saved;
+}
+
+void surroundings_at_failure(uint32_t device, const uint8_t uuid[UUID_BYTES])
+{
+    struct trace_host *host = LOAD(around.host);
+    (void)uuid;
+    if (!host || !take_turn(&around.failures_due[device], FAILURE_PERIOD, FAILURE_BURST) ||
+        !is_recorder())
+        return;
+    int saved = errno;
+    pthread_mutex_lock(&around.lock);
+    keep_locked(older(host->failure), sample_host_locked(host));
+    pthread_mutex_unlock(&around.lock);
+    errno = saved;
+}
+
+void surroundings_finish(void)
+{
+    int saved = errno;
+    struct trace_host *host = LOAD(around.host);
+    if (host && is_recorder() && !pthread_mutex_trylock(&around.lock)) {
+        sample_host_locked(host);
+        pthread_mutex_unlock(&around.lock);
+    }
+    errno = saved;
+}
