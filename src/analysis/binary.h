@@ -5,12 +5,12 @@
  */
 #pragma once
 
-#include "analysis/symbols.h"
+#include "analysis/names.h"
 
 struct binary;
 
 /* NULL unless `path`, or a debug file installed for it, is the build that `module` describes. */
 struct binary *binary_open(const char *path, const struct trace_module *module);
 
-/* As symbols_find, but for an address inside an instruction, and with names still mangled. */
+/* As names_find, but for an address inside an instruction, and with names still mangled. */
 struct symbols binary_find(struct binary *binary, uint64_t address, bool lines);

@@ -1,6 +1,6 @@
 #include "analysis/frames.h"
 
-#include "analysis/symbols.h"
+#include "analysis/names.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -51,7 +51,7 @@ static const char *package_of(const char *file)
 {
     const char *inside = after(file, ANY_OF(package_folders));
     if (inside)
-        return symbols_keep(inside, strcspn(inside, "/."));
+        return names_keep(inside, strcspn(inside, "/."));
     if (after(file, ANY_OF(generated_marks)))
         return "torch";
     return after(file, ANY_OF(python_marks)) ? "python" : "";
@@ -141,8 +141,7 @@ static size_t name_native(const struct native *native, struct frame *out)
     struct frame plain = *out = frame_of(native);
     if (!native->module)
         return 1;
-    struct symbols found =
-        symbols_find(native->path, native->module, native->offset, !plain.folded);
+    struct symbols found = names_find(native->path, native->module, native->offset, !plain.folded);
     for (size_t i = 0; i < found.count; i++) {
         out[i] = plain;
         out[i].function = found.items[i].function;

@@ -1,4 +1,4 @@
-#include "analysis/symbols.h"
+#include "analysis/names.h"
 
 #include "analysis/binary.h"
 #include "base/map.h"
@@ -12,7 +12,7 @@ struct kept_text {
     char *text;
 };
 
-const char *symbols_keep(const char *text, size_t length)
+const char *names_keep(const char *text, size_t length)
 {
     static struct map texts = {.record_size = sizeof(struct kept_text)};
     uint64_t key = hash_bytes(0, text, length);
@@ -34,7 +34,7 @@ static const char *demangle(const char *name)
     if (library)
         demangler = dlsym(library, "__cxa_demangle");
     char *plain = demangler ? demangler(name, NULL, NULL, NULL) : NULL;
-    name = plain ? symbols_keep(plain, strlen(plain)) : name;
+    name = plain ? names_keep(plain, strlen(plain)) : name;
     free(plain);
     return name;
 }
@@ -58,8 +58,8 @@ struct answer {
     struct symbols symbols;
 };
 
-struct symbols symbols_find(const char *path, const struct trace_module *module, uint64_t offset,
-                            bool lines)
+struct symbols names_find(const char *path, const struct trace_module *module, uint64_t offset,
+                          bool lines)
 {
     static struct map answers = {.record_size = sizeof(struct answer)};
     uint64_t build = hash_bytes(hash_bytes(0, path, strlen(path)), module, sizeof(*module));
