@@ -88,9 +88,7 @@ static int launch(const void *kernel, dim3 grid, dim3 block, cudaStream_t stream
         launch(kernel, grid, block, stream))
 LAUNCH_API(cudaLaunchKernel)
 LAUNCH_API(cudaLaunchCooperativeKernel)
-#if RUNTIME_VERSION >= 13000
 LAUNCH_API(__cudaLaunchKernel)
-#endif
 API(cudaLaunchKernelExC,
     (const cudaLaunchConfig_t *how, const void *kernel, UNUSED void **arguments),
     VALID(how) ?: launch(kernel, how->gridDim, how->blockDim, how->stream))

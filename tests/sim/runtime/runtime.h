@@ -12,9 +12,7 @@
 #ifndef SIM_RUNTIME_RUNTIME_H
 #define SIM_RUNTIME_RUNTIME_H
 
-#ifndef RUNTIME_VERSION
-#define RUNTIME_VERSION 13000
-#endif
+#include "base.h"
 
 /* CUDA 13 gave plain names to signatures that CUDA 12 exports with a suffix. */
 #if RUNTIME_VERSION < 13000
@@ -31,9 +29,6 @@
 #include <stdbool.h>
 
 #include "driver.h"
-
-#define COUNT(array) (sizeof(array) / sizeof(*(array)))
-#define UNUSED __attribute__((unused))
 
 /* errors.c: returns the status, and keeps it as the thread's last error if it is one. */
 cudaError_t cudart_finish(int status);

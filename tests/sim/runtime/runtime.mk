@@ -43,15 +43,44 @@ $(RUNTIME_OUT)/libcudart_static.a: $(call runtime_objects,static,$(CUDART_PARTS)
 	@mkdir -p $(@D)
 	$(RM) $@ && $(AR) rcs $@ $^
 
+$(RUNTIME_OUT)/libcublas.so.%: $(RUNTIME_OBJ)/%/cublas.o
+	$(call runtime_link,cublas*)
+$(RUNTIME_OUT)/libcublasLt.so.%: $(RUNTIME_OBJ)/%/cublaslt.o
+	$(call runtime_link,cublasLt*)
+$(RUNTIME_OUT)/libcudnn.so.9: $(RUNTIME_OBJ)/13/cudnn.o
+	$(call runtime_link,cudnn*)
+
 # The launcher preloads these in order of name. Version 13 comes first, so that it answers a lookup
 # that names no version.
-RUNTIME_PRELOADS := 1-libcudart.so.13 2-libcudart.so.12
+RUNTIME_PRELOADS := $(foreach name,cudart cublas cublasLt,1-lib$(name).so.13 2-lib$(name).so.12) \
+	1-libcudnn.so.9
 runtime_preload = mkdir -p $(@D) && ln -sf ../$* $@
 $(RUNTIME_OUT)/preload/1-%: | $(RUNTIME_OUT)/%
 	$(runtime_preload)
 $(RUNTIME_OUT)/preload/2-%: | $(RUNTIME_OUT)/%
 	$(runtime_preload)
 
+# Naming the links' targets and objects keeps make from deleting them as intermediate files.
+RUNTIME_LIBRARIES := $(patsubst 1-%,%,$(RUNTIME_PRELOADS:2-%=%)) libcudart.so libcudart_static.a
 .PHONY: sim
-sim: $(RUNTIME_OUT)/libcudart.so $(RUNTIME_OUT)/libcudart_static.a \
+sim: $(addprefix $(RUNTIME_OUT)/,$(RUNTIME_LIBRARIES)) \
+	$(foreach version,12 13,$(call runtime_objects,$(version),cublas cublaslt)) \
 	$(addprefix $(RUNTIME_OUT)/preload/,$(RUNTIME_PRELOADS))
+
+# The programs that test_runtime.py runs. Those linked to NVIDIA's library have its folder in their
+# RPATH, as PyTorch has, so only the preload can give them the stand-in.
+RUNTIME_PROBE := $(BUILD)/programs/runtime-probe
+RUNTIME_12 := $(abspath $(CUDA_WHEELS)/runtime12/nvidia/cuda_runtime)
+$(RUNTIME_PROBE)-12 $(RUNTIME_PROBE)-12-per-thread: $(CUDA_WHEELS)/runtime12/done
+$(RUNTIME_PROBE)-static: $(RUNTIME_OUT)/libcudart_static.a
+probe_12 := -I$(RUNTIME_12)/include $(RUNTIME_12)/lib/libcudart.so.12 \
+	-Wl,--disable-new-dtags,-rpath,$(RUNTIME_12)/lib
+probe_13 := -L$(RUNTIME_OUT) -lcudart
+probe_static := $(RUNTIME_OUT)/libcudart_static.a
+$(RUNTIME_PROBE)-%: $(RUNTIME_DIR)/probe.c | sim
+	@mkdir -p $(@D)
+	$(COMPILE) -o $@ $< $(probe_$(*:-per-thread=)) -ldl \
+		$(if $(findstring per-thread,$*),-DCUDA_API_PER_THREAD_DEFAULT_STREAM)
+
+.PHONY: runtime-probes
+runtime-probes: $(addprefix $(RUNTIME_PROBE)-,12 13 static 12-per-thread 13-per-thread)
