@@ -123,10 +123,11 @@ struct trace_usage {
     uint64_t limit;            /* UINT64_MAX if none */
 };
 
+/* When PyTorch gives up, the kind is KIND_TENSOR and the refuser is whoever denied its segment. */
 enum refuser {
     REFUSED_BY_LIMIT = 1,
     REFUSED_BY_CARD,      /* the driver */
-    REFUSED_BY_FRAMEWORK, /* PyTorch's allocator gave up */
+    REFUSED_BY_FRAMEWORK, /* PyTorch's own fraction: it did not ask the driver */
 };
 
 struct trace_refusal {
