@@ -104,6 +104,16 @@ int option_set(struct options *options, const struct option_row *row, const char
     return -EINVAL;
 }
 
+void options_settle_dir(struct options *options)
+{
+    options->default_dir = !*options->dir;
+    if (options->default_dir) {
+        const char *temporary = getenv("TMPDIR");
+        snprintf(options->dir, sizeof(options->dir), "%s/gpucap-%u",
+                 temporary && *temporary ? temporary : P_tmpdir, geteuid());
+    }
+}
+
 int options_read(struct options *options)
 {
     memset(options, 0, sizeof(*options));
@@ -111,12 +121,7 @@ int options_read(struct options *options)
         if (option_set(options, row, row->variable, getenv(row->variable)))
             return -EINVAL;
     log_level = options->log;
-    options->default_dir = !*options->dir;
-    if (options->default_dir) {
-        const char *temporary = getenv("TMPDIR");
-        snprintf(options->dir, sizeof(options->dir), "%s/gpucap-%u",
-                 temporary && *temporary ? temporary : P_tmpdir, geteuid());
-    }
+    options_settle_dir(options);
     return 0;
 }
 

@@ -49,6 +49,9 @@ extern const struct option_row option_rows[];
 int option_set(struct options *options, const struct option_row *row, const char *name,
                const char *value);
 
+/* Gives `dir` its default if it is empty. */
+void options_settle_dir(struct options *options);
+
 /* Sets every option from the environment, and the log level. Returns 0, or -EINVAL as above. */
 int options_read(struct options *options);
 

@@ -74,6 +74,19 @@ const struct trace_event *trace_cursor_next(struct trace_cursor *cursor,
     return &earliest->events[earliest->at++];
 }
 
+void trace_cursor_skip(struct trace_cursor *cursor, uint64_t time)
+{
+    for (struct lane_cursor *lane = cursor->lanes; lane < cursor->lanes + cursor->count; lane++) {
+        for (size_t end = lane->device->page_count; end - lane->next_page > 1;) {
+            size_t middle = lane->next_page + (end - lane->next_page) / 2;
+            if (lane->device->pages[middle].page->events[0].time < time)
+                lane->next_page = middle;
+            else
+                end = middle;
+        }
+    }
+}
+
 void trace_cursor_close(struct trace_cursor *cursor)
 {
     free(cursor);

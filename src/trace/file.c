@@ -235,14 +235,19 @@ void trace_file_open(const struct options *options, uint32_t driver_version)
     if (!options->ring_bytes)
         return;
     struct trace_header header = {
-        .magic = TRACE_MAGIC,
-        .version = TRACE_VERSION,
-        .end = TRACE_ALIGN,
         .started = clock_read(CLOCK_REALTIME),
         .driver_version = driver_version,
         .asked_mode = options->mode,
     };
     identity_describe(&header);
+    trace_file_open_as(options, header);
+}
+
+void trace_file_open_as(const struct options *options, struct trace_header header)
+{
+    memcpy(header.magic, TRACE_MAGIC, sizeof(header.magic));
+    header.version = TRACE_VERSION;
+    header.end = TRACE_ALIGN;
     int fd = create(options, &header);
     if (fd < 0 || !lay_out(fd, &header, options->ring_bytes / sizeof(struct trace_page))) {
         log_warn("cannot write a trace in %s: %m; the job goes on without one (see GPUCAP_DIR)",

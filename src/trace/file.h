@@ -10,6 +10,9 @@
 /* Call once, before the rest. With tracing off, or on failure, the rest do nothing. */
 void trace_file_open(const struct options *options, uint32_t driver_version);
 
+/* The same, for the process that `header` describes; its format's fields are filled in here. */
+void trace_file_open_as(const struct options *options, struct trace_header header);
+
 /* NULL if there is no trace. */
 const char *trace_file_path(void);
 

@@ -24,6 +24,18 @@ enum trace_flag {
     TRACE_INCOMPLETE = 2, /* a table could not grow, so some blocks or stacks are missing */
 };
 
+/* How the command of `gpucap run` ended; it adds this to the job's traces. Times are since 1970. */
+struct trace_outcome {
+    int32_t pid;    /* of the command, which may not be this process; 0 if nothing is known */
+    int32_t status; /* as a shell gives it */
+    int32_t signal;
+    uint32_t host_limited; /* the host figures are a cgroup's, not the machine's */
+    uint64_t time;
+    uint64_t resident_peak;
+    uint64_t host_peak, host_limit;
+    uint64_t cgroup_kill, kernel_kill; /* when each kill counter last rose; 0 if it did not */
+};
+
 struct trace_header {
     char magic[8];
     uint32_t version;
@@ -38,6 +50,7 @@ struct trace_header {
     char host[72];
     char program[128];
     char script[256];
+    struct trace_outcome outcome;
 };
 
 enum extent_type {
@@ -319,7 +332,7 @@ struct trace_card {
     struct trace_census failures[CARD_FAILURES]; /* the first, and then a ring of the latest */
 };
 
-_Static_assert(sizeof(struct trace_header) == 520, "layout");
+_Static_assert(sizeof(struct trace_header) == 584, "layout");
 _Static_assert(sizeof(struct trace_extent) == 64, "layout");
 _Static_assert(sizeof(struct trace_page) == 4096, "layout");
 _Static_assert(sizeof(struct trace_block) == 32, "layout");

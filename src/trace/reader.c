@@ -292,6 +292,11 @@ static int read_header(int fd, struct trace *trace, struct trace_error *error)
     trace->ending = header->flags & TRACE_EXITED ? ENDING_EXITED
                     : alive                      ? ENDING_RUNNING
                                                  : ENDING_KILLED;
+    /* Its parent knows better: a process may leave by _exit, or be killed while it exits. */
+    if (header->outcome.pid && header->outcome.pid == header->pid) {
+        trace->ending = header->outcome.signal ? ENDING_KILLED : ENDING_EXITED;
+        header->status = header->outcome.status;
+    }
     return 0;
 }
 

@@ -80,6 +80,9 @@ struct trace_cursor *trace_cursor_open(const struct trace *trace, const struct t
 const struct trace_event *trace_cursor_next(struct trace_cursor *cursor,
                                             const struct trace_device **device);
 
+/* On a new cursor, skips most of the events before `time`, and none from then on. */
+void trace_cursor_skip(struct trace_cursor *cursor, uint64_t time);
+
 void trace_cursor_close(struct trace_cursor *cursor);
 
 const char *trace_kind_name(enum kind kind);

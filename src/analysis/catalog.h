@@ -1,0 +1,42 @@
+/*
+ * The traces in a folder, sorted into jobs.
+ *
+ * Traces with a GPUCAP_JOB belong with all that have the same, and with no others. The rest are
+ * one job if their lifetimes overlap and they are kin: they have a scheduler's or launcher's id in
+ * common, or on one host are parent and child, share a process group, or are ranks of one parent.
+ */
+#pragma once
+
+#include "trace/reader.h"
+
+/* Told of things on the way. Either function may be NULL. */
+struct listener {
+    void (*skipped)(const char *path, const char *why);
+    void (*progress)(size_t done, size_t total);
+};
+
+struct catalog_entry {
+    struct trace *trace; /* a summary, unless the catalog was read whole */
+    size_t job;          /* the index of its job's first entry, once grouped */
+};
+
+struct catalog {
+    struct catalog_entry *entries; /* by start time */
+    size_t count;
+    size_t unreadable;
+};
+
+struct catalog_query {
+    const char *folder;
+    bool whole;     /* open them with their blocks and events */
+    uint64_t since; /* leave out those that began earlier; nanoseconds since 1970 */
+};
+
+/* Returns 0, or a negative errno if the folder itself cannot be read. */
+int catalog_read(struct catalog_query query, const struct listener *listener,
+                 struct catalog *catalog);
+
+void catalog_group(struct catalog *catalog);
+
+/* Closes each entry's trace, unless the caller took it and left NULL. */
+void catalog_release(struct catalog *catalog);

@@ -1,0 +1,139 @@
+#include "analysis/history.h"
+
+#include "analysis/need.h"
+
+#include <string.h>
+
+enum { MOST_COARSE = 2 * TIMELINE_SPANS };
+
+/* Returns how many beats it wrote, and the time of the ring's first event. */
+static size_t read_ring(struct scene scene, struct beat *beats, uint64_t *first)
+{
+    struct trace_cursor *cursor = need(trace_cursor_open(scene.trace, scene.device));
+    uint32_t flags = scene_has_tensors(scene) ? LANE_TENSORS : 0;
+    uint64_t end = scene.moment ? scene.moment->time : UINT64_MAX;
+    size_t count = 0;
+    *first = UINT64_MAX;
+    for (const struct trace_event *e; (e = trace_cursor_next(cursor, NULL)) && e->time <= end;) {
+        *first = min_u64(*first, e->time);
+        bool shown = e->type == EVENT_REFUSAL && e->time == end;
+        if (e->type <= EVENT_REFUSAL && trace_is_live(flags, e->kind) && !shown)
+            beats[count++] = (struct beat){e->time, 0, e->size, e->site, e->slot, e->type};
+    }
+    trace_cursor_close(cursor);
+    return count;
+}
+
+/* Backwards, since it is at the end that the total is known. */
+static void fill_in_live(struct beat *beats, size_t count, uint64_t live)
+{
+    for (struct beat *beat = beats + count; beat-- > beats;) {
+        beat->live = live;
+        if (beat->type != EVENT_REFUSAL)
+            live = beat->type == EVENT_FREE ? live + beat->size : excess(live, beat->size);
+    }
+}
+
+static size_t read_timeline(const struct trace_lane *lane, uint64_t end, struct beat *beats)
+{
+    const struct trace_span *spans = lane->timelines[lane->timeline_shift % 2];
+    size_t count = 0;
+    for (uint64_t i = 0; i < TIMELINE_SPANS && i << lane->timeline_shift <= end; i++) {
+        if (!spans[i].held_high)
+            continue;
+        /* A span does not say which end came last; one that the next carries on from, rose. */
+        if (count && spans[i].live_low >= beats[count - 2].live) {
+            struct beat high = beats[count - 2];
+            beats[count - 2] = beats[count - 1];
+            beats[count - 1] = high;
+        }
+        beats[count++] = (struct beat){i << lane->timeline_shift, .live = spans[i].live_high};
+        beats[count++] = (struct beat){i << lane->timeline_shift, .live = spans[i].live_low};
+    }
+    return count;
+}
+
+struct history history_of(struct scene scene)
+{
+    const struct trace_device *device = scene.device;
+    bool wrapped = device->events_in_ring < device->events || scene.trace->cut_off;
+    struct beat *beats = NEW(struct beat, MOST_COARSE + device->events_in_ring);
+    struct beat *exact = beats + (wrapped ? MOST_COARSE : 0);
+    uint64_t first;
+    size_t count = read_ring(scene, exact, &first), coarse = 0;
+    fill_in_live(exact, count, scene_live(scene));
+    if (wrapped) {
+        uint64_t end = scene.moment ? min_u64(first, scene.moment->time) : first;
+        coarse = read_timeline(&device->lane, end, beats);
+        memmove(beats + coarse, exact, count * sizeof(*beats));
+    }
+    return (struct history){scene, beats, coarse + count, coarse};
+}
+
+void history_release(struct history *history)
+{
+    free(history->beats);
+    *history = (struct history){0};
+}
+
+static struct swing widened(struct swing swing, uint64_t live)
+{
+    return (struct swing){min_u64(swing.low, live), max_u64(swing.high, live)};
+}
+
+struct swing history_swing(const struct history *history, size_t from, size_t to)
+{
+    struct swing swing = {from < to ? UINT64_MAX : 0, 0};
+    for (size_t i = from; i < to; i++)
+        swing = widened(swing, history->beats[i].live);
+    return swing;
+}
+
+size_t history_cycles(const struct history *history, size_t from, size_t to, struct swing swing)
+{
+    uint64_t height = swing.high - swing.low;
+    size_t cycles = 0;
+    bool up = false;
+    for (size_t i = from; i < to && height; i++) {
+        uint64_t above = excess(history->beats[i].live, swing.low);
+        cycles += up && above <= height / 4;
+        up = above > (up ? height / 4 : height / 2);
+    }
+    return cycles;
+}
+
+/* The floor is taken from the later half, since weights and optimizer state raise it at first. */
+struct routine history_routine(const struct history *history, size_t end)
+{
+    size_t half = (history->exact < end / 2 ? history->exact + end : end) / 2, climb = end;
+    struct swing recent = history_swing(history, half, end);
+    uint64_t floor = recent.low + (recent.high - recent.low) / 50;
+    while (climb > half && history->beats[climb - 1].live > floor)
+        climb--;
+    struct routine routine = {.climb = climb};
+    routine.swing = history_swing(history, min_u64(half, climb / 2), climb);
+    routine.swing.low = min_u64(recent.low, routine.swing.high);
+    /* The free of a small temporary, on the way up, is not the end of a step. */
+    if (routine.swing.high - routine.swing.low > (recent.high - recent.low) / 50)
+        routine.steps = history_cycles(history, 0, climb, routine.swing);
+    return routine;
+}
+
+struct chart history_chart(const struct history *history)
+{
+    const struct beat *beat = history->beats, *end = beat + history->count;
+    while (beat < end && !beat->live)
+        beat++;
+    if (beat == end)
+        return (struct chart){0};
+    struct chart chart = {.from = beat->time,
+                          .to = max_u64(scene_time(history->scene), end[-1].time)};
+    uint64_t live = beat->live, width = excess(chart.to, chart.from) / CHART_COLUMNS + 1;
+    for (size_t column = 0; column < CHART_COLUMNS; column++) {
+        struct swing swing = {live, live};
+        for (; beat < end && excess(beat->time, chart.from) / width <= column; beat++)
+            swing = widened(swing, live = beat->live);
+        chart.columns[column] = swing;
+    }
+    return chart;
+}

@@ -1,0 +1,23 @@
+/* Memory for the tool, which can do nothing useful without it: running out ends the process. */
+#pragma once
+
+#include "base/log.h"
+
+#include <stdlib.h>
+
+static inline void *need(void *memory)
+{
+    if (memory)
+        return memory;
+    log_error("out of host memory");
+    exit(2);
+}
+
+/* A zeroed array, which may be empty. */
+#define NEW(type, count) ((type *)need(calloc(max_u64(count, 1), sizeof(type))))
+
+/* For qsort. */
+static inline int order_rising(uint64_t a, uint64_t b)
+{
+    return (a > b) - (a < b);
+}

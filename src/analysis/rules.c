@@ -1,0 +1,42 @@
+#include "analysis/rules.h"
+
+#include <inttypes.h>
+#include <stdarg.h>
+#include <string.h>
+
+void rule_say(char *text, size_t room, const char *format, ...)
+{
+    size_t length = strlen(text);
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text + length, room - length, format, arguments);
+    va_end(arguments);
+}
+
+void rule_say_refusal(const struct evidence *evidence, struct finding *finding)
+{
+    SAY(finding->summary, "%sA request for %s did not fit %s.", *finding->summary ? " " : "",
+        SIZE(evidence->sums->request), sums_bound_phrase(evidence->sums).text);
+}
+
+struct phrase rule_limit(uint64_t bytes)
+{
+    if (bytes > 8 * GIB)
+        return phrase("%" PRIu64 "G", round_up(bytes, GIB) / GIB);
+    bytes = round_up(max_u64(bytes, 1), bytes > GIB ? 256 * MIB : 32 * MIB);
+    return bytes % GIB ? phrase("%" PRIu64 "M", bytes / MIB) : phrase("%" PRIu64 "G", bytes / GIB);
+}
+
+bool rule_is_marginal(const struct evidence *evidence, uint64_t bytes)
+{
+    const struct sums *sums = evidence->sums;
+    return bytes < sums->room / 20 && sums->request < sums->room / 10 && !evidence->routine.steps;
+}
+
+bool rule_explains(const struct evidence *evidence, uint64_t bytes)
+{
+    const struct sums *sums = evidence->sums;
+    /* Under a limit that we cannot see, the shortfall is at most the request. */
+    uint64_t shortfall = sums->room ? sums->shortfall : sums->request;
+    return shortfall && bytes >= shortfall;
+}

@@ -1,0 +1,143 @@
+/* Memory that a few sites add at every step and never give back. */
+#include "analysis/rules.h"
+
+#include "analysis/need.h"
+#include "analysis/steps.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+enum { LEAST_STEPS = 5 };
+
+/* One site's floor: the least that it has held from some beat until the failure. */
+struct stairs {
+    struct trace_tally held; /* at the beat that the walk has come back to */
+    uint64_t floor;
+    uint64_t earlier_blocks; /* the most that it had before its first rise */
+    uint32_t rises;          /* turns in which the floor rose */
+    uint32_t first, last;    /* of those turns */
+    uint64_t last_rise;      /* in bytes; the failure may have cut that step short */
+};
+
+static void step_back(struct stairs *stairs, const struct beat *beat, uint32_t turn)
+{
+    struct trace_tally *held = &stairs->held;
+    if (beat->type == EVENT_FREE)
+        *held = (struct trace_tally){held->bytes + beat->size, held->blocks + 1};
+    else
+        *held = (struct trace_tally){excess(held->bytes, beat->size), excess(held->blocks, 1)};
+    stairs->earlier_blocks = max_u64(stairs->earlier_blocks, held->blocks);
+    if (held->bytes >= stairs->floor)
+        return;
+    stairs->last = stairs->rises ? stairs->last : turn;
+    stairs->rises += !stairs->rises || turn != stairs->first;
+    stairs->last_rise += turn == stairs->last ? stairs->floor - held->bytes : 0;
+    stairs->first = turn;
+    stairs->floor = held->bytes;
+    stairs->earlier_blocks = 0;
+}
+
+/* Returns the stairs of each site, and the number of the last turn. */
+static struct stairs *climb_down(const struct history *history, uint32_t *last_turn)
+{
+    size_t sites = history->scene.device->site_count;
+    struct stairs *stairs = NEW(struct stairs, sites);
+    uint32_t *turns = steps_turns(history);
+    for (uint32_t site = 0; site < sites; site++) {
+        stairs[site].held = scene_tally(history->scene, site);
+        stairs[site].floor = stairs[site].held.bytes;
+    }
+    for (size_t i = history->count; i-- > history->exact;)
+        if (history->beats[i].type != EVENT_REFUSAL)
+            step_back(&stairs[history->beats[i].site], &history->beats[i], turns[i]);
+    *last_turn = history->count ? turns[history->count - 1] : 0;
+    free(turns);
+    return stairs;
+}
+
+static bool keeps_rising(const struct stairs *stairs, struct trace_tally now, uint32_t last_turn)
+{
+    if (stairs->rises < LEAST_STEPS)
+        return false;
+    /* A buffer that filled up and stopped is no leak; nor is a climb that has come down before. */
+    uint32_t span = stairs->last - stairs->first;
+    bool recent = last_turn - stairs->last <= span / 2;
+    return recent && (now.blocks < LEAST_STEPS || stairs->earlier_blocks < now.blocks);
+}
+
+struct leak {
+    struct holders holders;
+    uint64_t per_step; /* 0 if the ring does not show it */
+    uint64_t steps;    /* of the site that leaks most */
+};
+
+static struct leak find_leak(const struct history *history)
+{
+    struct scene scene = history->scene;
+    uint32_t last_turn;
+    struct stairs *stairs = climb_down(history, &last_turn);
+    struct holder *by_site = NEW(struct holder, scene.device->site_count);
+    struct leak leak = {0};
+    uint64_t most = 0;
+    for (uint32_t site = 0; site < scene.device->site_count; site++) {
+        const struct stairs *own = &stairs[site];
+        struct trace_tally now = scene_tally(scene, site);
+        if (!keeps_rising(own, now, last_turn))
+            continue;
+        uint64_t rate = excess(now.bytes, own->floor + own->last_rise) / (own->rises - 1);
+        by_site[site] = (struct holder){site, now.bytes, now.blocks};
+        leak.per_step += rate;
+        leak.steps = now.bytes > most && rate ? now.bytes / rate : leak.steps;
+        most = max_u64(most, now.bytes);
+    }
+    free(stairs);
+    leak.holders = holders_from(by_site, scene.device->site_count);
+    return leak;
+}
+
+static void advise(struct scene scene, uint32_t site, struct finding *finding)
+{
+    if (!scene_has_tensors(scene)) {
+        SAY(finding->fix, "Free what is allocated%s before the next step.",
+            place_at(scene, site).text);
+    } else if (pass_of(scene, site)) {
+        SAY(finding->fix,
+            "Something keeps each step's result, and with it perhaps the whole graph: a running "
+            "total, a list or a hook. Evaluate under torch.no_grad(), and keep only plain values:");
+        SAY(finding->paste, "total += loss.item()  # or outputs.append(output.detach().cpu())");
+    } else {
+        SAY(finding->fix,
+            "Find what keeps the tensors made%s, such as a list or a cache. Drop "
+            "them, or keep them on the host:",
+            place_at(scene, site).text);
+        SAY(finding->paste, "tensor.detach().cpu()");
+    }
+}
+
+static void describe(const struct evidence *evidence, const struct leak *leak,
+                     struct finding *finding)
+{
+    const struct holder *largest = leak->holders.items;
+    struct phrase at = place_at(evidence->scene, largest->site);
+    SAY(finding->summary, "Memory grows by %s a step and is never freed: %s after about %s",
+        SIZE(leak->per_step), SIZE(finding->bytes), phrase_count(leak->steps, "step").text);
+    if (leak->holders.count > 1)
+        SAY(finding->summary, ", of which %s was allocated%s.", SIZE(largest->bytes), at.text);
+    else
+        SAY(finding->summary, *at.text ? ", all allocated%s." : ".", at.text);
+    rule_say_refusal(evidence, finding);
+    advise(evidence->scene, largest->site, finding);
+}
+
+bool rule_leak(const struct evidence *evidence, struct finding *finding)
+{
+    struct leak leak = find_leak(evidence->history);
+    finding->bytes = holders_bytes(&leak.holders);
+    bool applies = rule_explains(evidence, finding->bytes);
+    if (applies) {
+        holders_merge_by_line(evidence->scene, &leak.holders);
+        describe(evidence, &leak, finding);
+    }
+    free(leak.holders.items);
+    return applies;
+}

@@ -1,0 +1,173 @@
+/* A failure that follows an earlier one, whose attempt was never cleared away. */
+#include "analysis/rules.h"
+
+#include "analysis/need.h"
+#include "base/map.h"
+
+enum { MOST_ATTEMPTS = 8 };
+
+/* For each beat, whether it allocated a block that was still live at the failure. */
+static bool *find_survivors(const struct history *history)
+{
+    bool *survives = NEW(bool, history->count);
+    struct map freed = MAP_OF(struct map_entry);
+    for (size_t i = history->count; i-- > history->exact;) {
+        const struct beat *beat = &history->beats[i];
+        struct map_entry *entry = map_find(&freed, beat->slot);
+        if (beat->type == EVENT_FREE && !entry)
+            need(map_insert(&freed, beat->slot));
+        else if (beat->type == EVENT_ALLOC && entry)
+            map_remove(&freed, entry);
+        else
+            survives[i] = beat->type == EVENT_ALLOC && beat->slot;
+    }
+    map_release(&freed);
+    return survives;
+}
+
+/* The next request after beat `at`; the last of all is the one that failed. */
+static struct beat next_request(const struct evidence *evidence, size_t at)
+{
+    const struct history *history = evidence->history;
+    while (++at < history->count)
+        if (history->beats[at].type != EVENT_FREE)
+            return history->beats[at];
+    return (struct beat){.site = evidence->scene.moment->site, .size = evidence->sums->request};
+}
+
+/* Whether a block of this site and size came and went before beat `end`. */
+static bool once_passed(const struct history *history, struct beat request, size_t end)
+{
+    for (const struct beat *b = history->beats + history->exact; b < history->beats + end; b++)
+        if (b->type == EVENT_FREE && b->site == request.site && b->size == request.size)
+            return true;
+    return false;
+}
+
+/*
+ * A library that catches a refusal asks again from the same place, for as much or for less. A
+ * program that got the error goes elsewhere, or back to a size that had worked.
+ */
+static bool reached_program(const struct evidence *evidence, size_t at, const bool *survives)
+{
+    const struct history *history = evidence->history;
+    struct beat refused = history->beats[at], next = next_request(evidence, at);
+    if (next.site != refused.site)
+        return true;
+    size_t last = at;
+    while (last > history->exact && history->beats[last].type != EVENT_ALLOC)
+        last--;
+    bool like_the_attempt = survives[last] && history->beats[last].site == refused.site &&
+                            history->beats[last].size == refused.size;
+    return like_the_attempt && next.size != refused.size && once_passed(history, next, at);
+}
+
+/* The first surviving block from a line that the program ran again after the refusal at `at`. */
+static size_t first_redone(const struct evidence *evidence, size_t at, const bool *survives)
+{
+    const struct history *history = evidence->history;
+    struct scene scene = evidence->scene;
+    uint64_t *keys = NEW(uint64_t, scene.device->site_count);
+    struct map again = MAP_OF(struct map_entry);
+    size_t first = at;
+    for (size_t i = history->count + 1; i-- > history->exact;) {
+        const struct beat *beat = i < history->count ? &history->beats[i] : NULL;
+        uint32_t site = beat ? beat->site : scene.moment->site;
+        if (i == at || (beat && (i < at ? !survives[i] : beat->type == EVENT_FREE)))
+            continue;
+        keys[site] = keys[site] ? keys[site] : place_key(scene, site);
+        if (i < at && map_find(&again, keys[site]))
+            first = i;
+        else if (i > at && keys[site] && !map_find(&again, keys[site]))
+            need(map_insert(&again, keys[site]));
+    }
+    map_release(&again);
+    free(keys);
+    return first;
+}
+
+/* Where the attempt that was refused at `at` began; `at` if it cannot be told from the set-up. */
+static size_t attempt_start(const struct evidence *evidence, size_t at, const bool *survives)
+{
+    const struct history *history = evidence->history;
+    size_t top = history->exact;
+    /* The deepest fall before it was the end of the attempt before. */
+    size_t start = at;
+    uint64_t deepest = history->beats[at].live / 10;
+    for (size_t i = top; i < at; i++) {
+        uint64_t live = history->beats[i].live, fall = excess(history->beats[top].live, live);
+        top = fall ? top : i;
+        if (fall > deepest - deepest / 8 && history->beats[i].type == EVENT_FREE) {
+            deepest = max_u64(deepest, fall);
+            start = i;
+        }
+    }
+    return start < at ? start : first_redone(evidence, at, survives);
+}
+
+static struct holders survivors_between(const struct history *history, size_t from, size_t to,
+                                        const bool *survives)
+{
+    size_t sites = history->scene.device->site_count;
+    struct holder *by_site = NEW(struct holder, sites);
+    for (size_t i = from; i < to; i++)
+        by_site[history->beats[i].site].bytes += survives[i] ? history->beats[i].size : 0;
+    return holders_from(by_site, sites);
+}
+
+static void describe(const struct evidence *evidence, const struct beat *refused,
+                     struct holders *held, struct finding *finding)
+{
+    struct scene scene = evidence->scene;
+    holders_merge_by_line(scene, held);
+    SAY(finding->summary,
+        "An attempt ran out of memory %s earlier, and %s of what it had allocated was still live",
+        phrase_duration(excess(scene_time(scene), refused->time)).text, SIZE(finding->bytes));
+    if (scene.device->sites[held->items->site].stack)
+        SAY(finding->summary, " (%s from %s)", held->count > 1 ? "most" : "all",
+            place_of(scene, held->items->site).text);
+    SAY(finding->summary, ".");
+    rule_say_refusal(evidence, finding);
+    if (!*scene.trace->header.script && !scene_has_tensors(scene)) {
+        SAY(finding->fix, "Free what a failed attempt allocated before trying again.");
+        return;
+    }
+    SAY(finding->fix, "A kept exception holds the failed call's variables. Retry after the except "
+                      "block, not in it, and do not store the exception. In a notebook:");
+    SAY(finding->paste,
+        "import gc, sys; sys.last_exc = sys.last_value = sys.last_traceback = None; "
+        "gc.collect()");
+}
+
+static bool try_attempt(const struct evidence *evidence, size_t at, const bool *survives,
+                        struct finding *finding)
+{
+    const struct history *history = evidence->history;
+    struct holders held =
+        survivors_between(history, attempt_start(evidence, at, survives), at, survives);
+    finding->bytes = holders_bytes(&held);
+    bool applies = rule_explains(evidence, finding->bytes);
+    if (applies)
+        describe(evidence, &history->beats[at], &held, finding);
+    free(held.items);
+    return applies;
+}
+
+bool rule_held_after_oom(const struct evidence *evidence, struct finding *finding)
+{
+    const struct history *history = evidence->history;
+    bool *survives = NULL, applies = false;
+    size_t tried = 0;
+    /* The earliest first: by the later ones, little room was left to hold on to. */
+    for (size_t i = history->exact; i < history->count && !applies && tried < MOST_ATTEMPTS; i++) {
+        if (history->beats[i].type != EVENT_REFUSAL)
+            continue;
+        survives = survives ? survives : find_survivors(history);
+        if (reached_program(evidence, i, survives)) {
+            applies = try_attempt(evidence, i, survives, finding);
+            tried++;
+        }
+    }
+    free(survives);
+    return applies;
+}

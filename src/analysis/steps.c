@@ -1,0 +1,120 @@
+#include "analysis/steps.h"
+
+#include "analysis/frames.h"
+#include "analysis/need.h"
+#include "trace/hash.h"
+
+#include <string.h>
+
+/* One forward pass makes fewer allocations than this for each block of weights. */
+enum { ALLOCATIONS_PER_WEIGHT = 8 };
+
+static bool begins_pass(const struct frame *frame)
+{
+    static const char *const files[] = {"/torch/nn/modules/module.py", "/torch/optim/",
+                                        "/torch/autograd/", "/torch/serialization.py"};
+    for (size_t i = 0; i < COUNT(files); i++)
+        if (strstr(frame->file, files[i]))
+            return true;
+    return frame->folded && !strcmp(frame->function, "from_pretrained");
+}
+
+uint64_t pass_of(struct scene scene, uint32_t site)
+{
+    uint32_t stack = scene.device->sites[site].stack;
+    if (frames_backward(scene.trace, stack))
+        return hash_seed(0);
+    struct frames *frames = need(frames_of(scene.trace, stack, FRAMES_RECORDED));
+    const struct frame *frame = frames->items + frames->count;
+    uint64_t key = hash_seed(1);
+    for (; frame > frames->items && !begins_pass(frame - 1); frame--)
+        key = hash_word(hash_bytes(key, frame[-1].function, strlen(frame[-1].function)),
+                        frame[-1].line);
+    key = frame > frames->items ? key : 0;
+    free(frames);
+    return key;
+}
+
+/* The allocations of a stretch that all belong to one call site's passes, or one that does not. */
+struct stretch {
+    size_t end;
+    uint32_t entry; /* the site of the first */
+    uint64_t allocations, entries;
+};
+
+struct walk {
+    const struct history *history;
+    uint64_t *passes; /* for each site; UINT64_MAX until it is looked up */
+};
+
+static uint64_t pass_at(const struct walk *walk, uint32_t site)
+{
+    if (walk->passes[site] == UINT64_MAX)
+        walk->passes[site] = pass_of(walk->history->scene, site);
+    return walk->passes[site];
+}
+
+static struct stretch stretch_from(const struct walk *walk, size_t first)
+{
+    const struct beat *beats = walk->history->beats;
+    struct stretch stretch = {first + 1, beats[first].site, 1, 1};
+    uint64_t pass = pass_at(walk, stretch.entry);
+    for (size_t i = first + 1; pass && i < walk->history->count; i++) {
+        if (beats[i].type != EVENT_ALLOC)
+            continue;
+        if (pass_at(walk, beats[i].site) != pass)
+            break;
+        stretch.end = i + 1;
+        stretch.allocations++;
+        stretch.entries += beats[i].site == stretch.entry;
+    }
+    return stretch;
+}
+
+/*
+ * A loop that only calls a model looks like one call of a deeper model, but that would need more
+ * weights than there were blocks before it began.
+ */
+static bool is_many_calls(const struct stretch *stretch, uint64_t blocks)
+{
+    return blocks &&
+           (stretch->entries > blocks || stretch->allocations > ALLOCATIONS_PER_WEIGHT * blocks);
+}
+
+static uint64_t blocks_at_start(const struct history *history)
+{
+    uint64_t blocks = 0;
+    for (uint32_t site = 0; site < history->scene.device->site_count; site++)
+        blocks += scene_counts(history->scene, site) ? scene_tally(history->scene, site).blocks : 0;
+    for (size_t i = history->count; i-- > history->exact;)
+        blocks = excess(blocks + (history->beats[i].type == EVENT_FREE),
+                        history->beats[i].type == EVENT_ALLOC);
+    return blocks;
+}
+
+uint32_t *steps_turns(const struct history *history)
+{
+    size_t sites = history->scene.device->site_count;
+    struct walk walk = {history, memset(NEW(uint64_t, sites), 0xff, sites * sizeof(uint64_t))};
+    uint32_t *turns = NEW(uint32_t, history->count), turn = 0;
+    uint64_t blocks = blocks_at_start(history);
+    struct stretch stretch = {0};
+    bool fallen = false, repeats = false;
+    for (size_t i = history->exact; i < history->count; i++) {
+        const struct beat *beat = &history->beats[i];
+        bool fresh = beat->type == EVENT_ALLOC && i >= stretch.end;
+        if (fresh) {
+            stretch = stretch_from(&walk, i);
+            repeats = is_many_calls(&stretch, blocks);
+        }
+        if (fresh || (beat->type == EVENT_ALLOC && repeats && beat->site == stretch.entry)) {
+            turn += fallen;
+            fallen = false;
+        }
+        fallen |= beat->type == EVENT_FREE;
+        blocks = excess(blocks + (beat->type == EVENT_ALLOC), beat->type == EVENT_FREE);
+        turns[i] = turn;
+    }
+    free(walk.passes);
+    return turns;
+}

@@ -1,0 +1,20 @@
+/*
+ * Tells a program's own loop from a loop inside one call. Live bytes fall back after every layer
+ * of a model as well as after every step, and only the stacks show which is which.
+ */
+#pragma once
+
+#include "analysis/history.h"
+
+/*
+ * A pass is one call of the program's into something that works through a model: a module's
+ * forward, backward, an optimizer, or loading. Returns a key for the call that a site's
+ * allocations are made in, or 0 if they are made in none.
+ */
+uint64_t pass_of(struct scene scene, uint32_t site);
+
+/*
+ * Numbers the beats, from 0 and never falling. A turn ends where live bytes have fallen back and
+ * the program allocates again, but not in the middle of a pass. The caller frees the result.
+ */
+uint32_t *steps_turns(const struct history *history);

@@ -1,0 +1,68 @@
+#include "cli/library.h"
+
+#include "base/folder.h"
+#include "base/log.h"
+#include "base/options.h"
+#include "cli/verb.h"
+#include "trace/hash.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <libgen.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define LIBRARY "libgpucap.so"
+
+/* The loader splits LD_PRELOAD at the first two, has no way to escape them, and expands the last.
+ */
+#define UNSPEAKABLE " :$"
+
+const char *library_path(void)
+{
+    static const char *const places[] = {LIBRARY, "../lib/" LIBRARY};
+    static char found[PATH_MAX];
+    char tool[PATH_MAX], candidate[PATH_MAX + 32];
+    const char *folder = realpath("/proc/self/exe", tool) ? dirname(tool) : NULL;
+    for (size_t i = 0; folder && i < COUNT(places); i++) {
+        snprintf(candidate, sizeof(candidate), "%s/%s", folder, places[i]);
+        if (realpath(candidate, found))
+            return found;
+    }
+    log_error("cannot find " LIBRARY " in %s or in ../lib", folder ? folder : "this tool's folder");
+    return NULL;
+}
+
+/* A link to the library under a name that the loader can take, or NULL. */
+static const char *speakable_link(const char *library)
+{
+    static struct options ours;
+    static char link[PATH_MAX + 64];
+    options_settle_dir(&ours);
+    snprintf(link, sizeof(link), "%s/%016" PRIx64 "-" LIBRARY, ours.dir,
+             hash_bytes(0, library, strlen(library)));
+    if (*link == '/' && !strpbrk(link, UNSPEAKABLE) && !folder_make(ours.dir) &&
+        !folder_check_private(ours.dir) && (!symlink(library, link) || errno == EEXIST))
+        return link;
+    log_error("LD_PRELOAD cannot hold the space, colon or dollar in %s, and no link to it can be "
+              "made in %s; move gpucap, or set TMPDIR",
+              library, ours.dir);
+    return NULL;
+}
+
+int library_preload(void)
+{
+    const char *library = library_path(), *others = getenv("LD_PRELOAD");
+    char *list;
+    others = others ? others : "";
+    if (strstr(others, LIBRARY)) /* two copies would count everything twice */
+        return STATUS_DONE;
+    if (library && strpbrk(library, UNSPEAKABLE))
+        library = speakable_link(library);
+    if (!library || asprintf(&list, "%s%s%s", others, *others ? ":" : "", library) < 0)
+        return STATUS_BAD_INPUT;
+    setenv("LD_PRELOAD", list, true);
+    free(list);
+    return STATUS_DONE;
+}

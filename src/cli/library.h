@@ -1,0 +1,8 @@
+/* Where the preload is, for a tool that may have been installed or moved anywhere. */
+#pragma once
+
+/* Its absolute path, beside the tool or in ../lib. Says so and returns NULL if it is in neither. */
+const char *library_path(void);
+
+/* Puts it in LD_PRELOAD, after whatever is there already. Returns an exit status. */
+int library_preload(void);

@@ -1,0 +1,56 @@
+#include "cli/output.h"
+#include "cli/verb.h"
+
+#include <string.h>
+
+#define VERB_ADDRESS(name) &name##_verb,
+
+static const struct verb *const verbs[] = {VERBS(VERB_ADDRESS)};
+
+static void help(FILE *out)
+{
+    fputs("gpucap: cap a job's GPU memory, and explain why it ran out\n\n"
+          "Usage: gpucap COMMAND [ARGUMENT...]\n\nCommands:\n",
+          out);
+    for (size_t i = 0; i < COUNT(verbs); i++)
+        fprintf(out, "  %-9s%s\n", verbs[i]->name, verbs[i]->summary);
+    fputs("\nFor example:\n  gpucap run --limit 8G -- python train.py\n  gpucap report\n\n"
+          "`gpucap COMMAND --help` says more, and `gpucap --version` gives the version.\n",
+          out);
+}
+
+static const struct verb *find_verb(const char *name)
+{
+    for (size_t i = 0; i < COUNT(verbs); i++)
+        if (!strcmp(name, verbs[i]->name))
+            return verbs[i];
+    return NULL;
+}
+
+static int dispatch(int count, char **words)
+{
+    bool helps = !strcmp(*words, "help") || !strcmp(*words, "--help") || !strcmp(*words, "-h");
+    const char *name = helps ? words[1] : words[0];
+    const struct verb *verb = name ? find_verb(name) : NULL;
+    if (verb && !helps)
+        return verb_run(verb, count, words);
+    if (verb)
+        verb_help(verb, stdout);
+    else if (!name)
+        help(stdout);
+    else if (!strcmp(name, "--version"))
+        puts("gpucap " GPUCAP_VERSION);
+    else
+        return usage_error(NULL, "\"%s\" is not a command", name);
+    return STATUS_DONE;
+}
+
+int main(int count, char **words)
+{
+    if (count < 2) {
+        help(stderr);
+        return STATUS_BAD_INPUT;
+    }
+    int status = dispatch(count - 1, words + 1);
+    return output_flush(stdout, "standard output") ? STATUS_BAD_INPUT : status;
+}
