@@ -1,5 +1,7 @@
 #include "device/surroundings.h"
 
+#include "device/census.h"
+#include "device/device.h"
 #include "trace/file.h"
 #include "trace/host.h"
 
@@ -10,6 +12,7 @@
 #include <unistd.h>
 
 #define HOST_PERIOD (200 * MILLISECOND)
+#define CENSUS_PERIOD (5 * SECOND)
 
 /* Refusals get this many looks at once, and then one in each period. */
 #define FAILURE_PERIOD (200 * MILLISECOND)
@@ -19,16 +22,15 @@ static struct {
     pthread_mutex_t lock;    /* taken before the file's */
     struct trace_host *host; /* NULL if there is no trace */
     struct trace_host_source source;
-    pid_t pid;
     uint64_t epoch;
     bool threaded, watched; /* the process has other threads; one of them is ours */
-    uint64_t host_due, failures_due[MAX_DEVICES];
+    uint64_t host_due, census_due[MAX_DEVICES], failures_due[MAX_DEVICES];
 } around = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
 /* Whether the caller gets a turn, of which there is one a period and `burst` can be saved up. */
-static bool take_turn(uint64_t *due, uint64_t period, uint64_t burst)
+static bool take_turn(uint64_t *due, uint64_t now, uint64_t period, uint64_t burst)
 {
-    uint64_t now = clock_read(CLOCK_MONOTONIC_COARSE), was = LOAD(*due);
+    uint64_t was = LOAD(*due);
     return was <= now + (burst - 1) * period &&
            __atomic_compare_exchange_n(due, &was, max_u64(was, now) + period, false,
                                        __ATOMIC_RELAXED, __ATOMIC_RELAXED);
@@ -99,17 +101,10 @@ void surroundings_start(void)
     if (host) {
         host_locate(&around.source);
         host->source = around.source;
-        around.pid = getpid();
         keep_locked(&host->first, sample_host_locked(host));
         STORE(around.host, host); /* for other threads' samples */
     }
     errno = saved;
-}
-
-/* A forked child has neither the file's mapping nor any claim to the lock. */
-static bool is_recorder(void)
-{
-    return getpid() == around.pid;
 }
 
 static SLOW void sample_host(struct trace_host *host)
@@ -123,22 +118,28 @@ static SLOW void sample_host(struct trace_host *host)
 
 void surroundings_sample(void)
 {
-    int saved = errno;
     struct trace_host *host = LOAD(around.host);
-    if (host && !LOAD(around.watched) && take_turn(&around.host_due, HOST_PERIOD, 1) &&
-        is_recorder())
+    if (!host)
+        return;
+    int saved = errno;
+    uint64_t now = clock_read(CLOCK_MONOTONIC_COARSE);
+    if (!LOAD(around.watched) && take_turn(&around.host_due, now, HOST_PERIOD, 1))
         sample_host(host);
+    for (int number = 0; number < process.device_count; number++)
+        if (LOAD(process.devices[number].open) &&
+            take_turn(&around.census_due[number], now, CENSUS_PERIOD, 1))
+            census_take(number, false);
     errno = saved;
 }
 
-void surroundings_at_failure(uint32_t device, const uint8_t uuid[UUID_BYTES])
+void surroundings_at_failure(uint32_t device)
 {
     struct trace_host *host = LOAD(around.host);
-    (void)uuid;
-    if (!host || !take_turn(&around.failures_due[device], FAILURE_PERIOD, FAILURE_BURST) ||
-        !is_recorder())
+    uint64_t now = clock_read(CLOCK_MONOTONIC_COARSE);
+    if (!host || !take_turn(&around.failures_due[device], now, FAILURE_PERIOD, FAILURE_BURST))
         return;
     int saved = errno;
+    census_take(device, true);
     pthread_mutex_lock(&around.lock);
     keep_locked(older(host->failure), sample_host_locked(host));
     pthread_mutex_unlock(&around.lock);
@@ -149,7 +150,7 @@ void surroundings_finish(void)
 {
     int saved = errno;
     struct trace_host *host = LOAD(around.host);
-    if (host && is_recorder() && !pthread_mutex_trylock(&around.lock)) {
+    if (host && !pthread_mutex_trylock(&around.lock)) {
         sample_host_locked(host);
         pthread_mutex_unlock(&around.lock);
     }
