@@ -4,9 +4,6 @@
 #include "analysis/need.h"
 #include "analysis/steps.h"
 
-#include <inttypes.h>
-#include <string.h>
-
 enum { LEAST_STEPS = 5 };
 
 /* One site's floor: the least that it has held from some beat until the failure. */
@@ -65,10 +62,57 @@ static bool keeps_rising(const struct stairs *stairs, struct trace_tally now, ui
     return recent && (now.blocks < LEAST_STEPS || stairs->earlier_blocks < now.blocks);
 }
 
+/* What one site adds at each step; `steps` is 0 if it does not leak. */
+struct pace {
+    uint64_t bytes, steps;
+};
+
+static struct pace pace_in_ring(const struct stairs *stairs, struct trace_tally now,
+                                uint32_t last_turn)
+{
+    if (!keeps_rising(stairs, now, last_turn))
+        return (struct pace){0};
+    uint64_t bytes = excess(now.bytes, stairs->floor + stairs->last_rise) / (stairs->rises - 1);
+    return (struct pace){bytes, bytes ? (now.bytes + bytes / 2) / bytes : stairs->rises};
+}
+
+/* Whether a site's climb began before the ring does, and was still going on at the failure. */
+static bool climbs_from_before(const struct history *history, uint32_t site)
+{
+    const struct trace_climb *climb = &history->scene.device->sites[site].climb;
+    uint64_t end = scene_time(history->scene);
+    uint64_t ring = history->exact < history->count ? history->beats[history->exact].time : end;
+    return history->exact && climb->rises >= LEAST_STEPS && climb->began < ring &&
+           excess(end, climb->rose) <= excess(climb->rose, climb->began) / 2 &&
+           scene_tally(history->scene, site).bytes > climb->most / 2;
+}
+
+static uint64_t settled_blocks(const struct history *history)
+{
+    uint64_t blocks = 0;
+    for (uint32_t site = 0; site < history->scene.device->site_count; site++)
+        if (scene_counts(history->scene, site) && !climbs_from_before(history, site))
+            blocks += scene_tally(history->scene, site).blocks;
+    return blocks;
+}
+
+/* Within a pass the recorder counts a rise for each layer, so the size of a step is not known. */
+static struct pace pace_before_ring(const struct history *history, uint32_t site, uint64_t settled)
+{
+    const struct trace_climb *climb = &history->scene.device->sites[site].climb;
+    if (!climbs_from_before(history, site))
+        return (struct pace){0};
+    if (!pass_of(history->scene, site))
+        return (struct pace){scene_tally(history->scene, site).bytes / climb->rises, climb->rises};
+    bool many = steps_outrun_weights(climb->rises, climb->frees_rose - climb->frees_began, settled);
+    return (struct pace){0, many ? climb->rises : 0};
+}
+
 struct leak {
     struct holders holders;
-    uint64_t per_step; /* 0 if the ring does not show it */
-    uint64_t steps;    /* of the site that leaks most */
+    uint64_t per_step;
+    struct pace main; /* of the site that holds most */
+    uint64_t began;
 };
 
 static struct leak find_leak(const struct history *history)
@@ -78,17 +122,20 @@ static struct leak find_leak(const struct history *history)
     struct stairs *stairs = climb_down(history, &last_turn);
     struct holder *by_site = NEW(struct holder, scene.device->site_count);
     struct leak leak = {0};
-    uint64_t most = 0;
+    uint64_t most = 0, settled = settled_blocks(history);
     for (uint32_t site = 0; site < scene.device->site_count; site++) {
-        const struct stairs *own = &stairs[site];
         struct trace_tally now = scene_tally(scene, site);
-        if (!keeps_rising(own, now, last_turn))
+        struct pace pace = pace_in_ring(&stairs[site], now, last_turn);
+        pace = pace.steps ? pace : pace_before_ring(history, site, settled);
+        if (!pace.steps || !scene_counts(scene, site))
             continue;
-        uint64_t rate = excess(now.bytes, own->floor + own->last_rise) / (own->rises - 1);
         by_site[site] = (struct holder){site, now.bytes, now.blocks};
-        leak.per_step += rate;
-        leak.steps = now.bytes > most && rate ? now.bytes / rate : leak.steps;
-        most = max_u64(most, now.bytes);
+        leak.per_step += pace.bytes;
+        if (now.bytes > most) {
+            most = now.bytes;
+            leak.main = pace;
+            leak.began = scene.device->sites[site].climb.began;
+        }
     }
     free(stairs);
     leak.holders = holders_from(by_site, scene.device->site_count);
@@ -119,8 +166,14 @@ static void describe(const struct evidence *evidence, const struct leak *leak,
 {
     const struct holder *largest = leak->holders.items;
     struct phrase at = place_at(evidence->scene, largest->site);
-    SAY(finding->summary, "Memory grows by %s a step and is never freed: %s after about %s",
-        SIZE(leak->per_step), SIZE(finding->bytes), phrase_count(leak->steps, "step").text);
+    uint64_t time = excess(scene_time(evidence->scene), leak->began);
+    if (leak->main.bytes)
+        SAY(finding->summary, "Memory grows by %s a step and is never freed: %s after about %s%s",
+            SIZE(leak->per_step), SIZE(finding->bytes), phrase_count(leak->main.steps, "step").text,
+            time > SECOND ? phrase(" (%s)", phrase_duration(time).text).text : "");
+    else
+        SAY(finding->summary, "Memory grows from step to step and is never freed: %s after %s",
+            SIZE(finding->bytes), phrase_duration(time).text);
     if (leak->holders.count > 1)
         SAY(finding->summary, ", of which %s was allocated%s.", SIZE(largest->bytes), at.text);
     else
@@ -133,6 +186,7 @@ bool rule_leak(const struct evidence *evidence, struct finding *finding)
 {
     struct leak leak = find_leak(evidence->history);
     finding->bytes = holders_bytes(&leak.holders);
+    finding->marginal = finding->bytes < evidence->sums->room / 100;
     bool applies = rule_explains(evidence, finding->bytes);
     if (applies) {
         holders_merge_by_line(evidence->scene, &leak.holders);

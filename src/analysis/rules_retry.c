@@ -143,10 +143,12 @@ static bool try_attempt(const struct evidence *evidence, size_t at, const bool *
                         struct finding *finding)
 {
     const struct history *history = evidence->history;
-    struct holders held =
-        survivors_between(history, attempt_start(evidence, at, survives), at, survives);
+    size_t start = attempt_start(evidence, at, survives);
+    struct holders held = survivors_between(history, start, at, survives);
+    uint64_t gained = excess(history->beats[at].live, history->beats[start].live);
     finding->bytes = holders_bytes(&held);
-    bool applies = rule_explains(evidence, finding->bytes);
+    /* Even an attempt that is cleared away leaves a workspace or some state behind. */
+    bool applies = rule_explains(evidence, finding->bytes) && finding->bytes >= gained / 4;
     if (applies)
         describe(evidence, &history->beats[at], &held, finding);
     free(held.items);

@@ -71,14 +71,9 @@ static struct stretch stretch_from(const struct walk *walk, size_t first)
     return stretch;
 }
 
-/*
- * A loop that only calls a model looks like one call of a deeper model, but that would need more
- * weights than there were blocks before it began.
- */
-static bool is_many_calls(const struct stretch *stretch, uint64_t blocks)
+bool steps_outrun_weights(uint64_t repeats, uint64_t allocations, uint64_t blocks)
 {
-    return blocks &&
-           (stretch->entries > blocks || stretch->allocations > ALLOCATIONS_PER_WEIGHT * blocks);
+    return blocks && (repeats > blocks || allocations > ALLOCATIONS_PER_WEIGHT * blocks);
 }
 
 static uint64_t blocks_at_start(const struct history *history)
@@ -105,7 +100,7 @@ uint32_t *steps_turns(const struct history *history)
         bool fresh = beat->type == EVENT_ALLOC && i >= stretch.end;
         if (fresh) {
             stretch = stretch_from(&walk, i);
-            repeats = is_many_calls(&stretch, blocks);
+            repeats = steps_outrun_weights(stretch.entries, stretch.allocations, blocks);
         }
         if (fresh || (beat->type == EVENT_ALLOC && repeats && beat->site == stretch.entry)) {
             turn += fallen;

@@ -14,6 +14,13 @@
 uint64_t pass_of(struct scene scene, uint32_t site);
 
 /*
+ * A loop that only calls a model looks like one call of a deeper model, unless that would take
+ * more weights than there are `blocks`. `repeats` is how often one site came up among the
+ * `allocations`.
+ */
+bool steps_outrun_weights(uint64_t repeats, uint64_t allocations, uint64_t blocks);
+
+/*
  * Numbers the beats, from 0 and never falling. A turn ends where live bytes have fallen back and
  * the program allocates again, but not in the middle of a pass. The caller frees the result.
  */

@@ -35,22 +35,18 @@ static uint64_t split_own(struct scene scene, uint64_t parts[PARTS])
     return total;
 }
 
-/*
- * PyTorch says only that it gave up. Who turned it down is in the driver's refusal just before;
- * if there is none, it never asked.
- */
-static const struct trace_refusal *driver_refusal(struct scene scene)
+/* What the driver was asked for: for a tensor, the segment that was refused just before it. */
+static uint64_t asked_of_driver(struct scene scene)
 {
     const struct trace_moment *failure = scene.moment, *moments = scene.device->lane.moments;
-    if (failure->refusal.refuser != REFUSED_BY_FRAMEWORK)
-        return &failure->refusal;
     const struct trace_moment *last = NULL;
+    if (failure->refusal.kind != KIND_TENSOR || failure->refusal.refuser == REFUSED_BY_FRAMEWORK)
+        return failure->refusal.size;
     for (const struct trace_moment *m = moments + MOMENT_FAILURE; m < moments + MOMENTS; m++)
         if (m->epoch < failure->epoch && m->epoch > (last ? last->epoch : 0) &&
             m->thread == failure->thread)
             last = m;
-    bool asked = last && !last->recovered && last->refusal.refuser != REFUSED_BY_FRAMEWORK;
-    return asked ? &last->refusal : NULL;
+    return (last && last->refusal.kind != KIND_TENSOR ? last : failure)->refusal.size;
 }
 
 const char *sums_allocator_settings(const struct trace *trace)
@@ -81,15 +77,13 @@ static uint64_t in_pieces(uint64_t request, uint64_t piece)
 /* Returns what the driver said was free on the card, or UINT64_MAX. */
 static uint64_t read_refusal(struct scene scene, struct sums *sums)
 {
-    const struct trace_refusal *asked = driver_refusal(scene);
-    const struct trace_refusal *refusal = asked ? asked : scene_refusal(scene);
-    sums->request = scene_refusal(scene)->size;
-    sums->needed = in_pieces(sums->request, asked ? asked->size : 1);
+    const struct trace_refusal *refusal = scene_refusal(scene);
+    sums->request = refusal->size;
+    sums->needed = in_pieces(refusal->size, asked_of_driver(scene));
     sums->parts[PART_GROUP] = refusal->group_held;
-    if (asked)
-        sums->bound = asked->refuser == REFUSED_BY_LIMIT ? BOUND_LIMIT : BOUND_CARD;
-    else
-        sums->bound = BOUND_FRAMEWORK;
+    sums->bound = refusal->refuser == REFUSED_BY_LIMIT       ? BOUND_LIMIT
+                  : refusal->refuser == REFUSED_BY_FRAMEWORK ? BOUND_FRAMEWORK
+                                                             : BOUND_CARD;
     return refusal->card_free;
 }
 

@@ -176,6 +176,14 @@ struct trace_tally {
     uint64_t bytes, blocks;
 };
 
+/* A site's latest climb, which begins anew when it allocates with half of `most` or less live. */
+struct trace_climb {
+    uint64_t most;
+    uint64_t began, rose;             /* the times of its first block, and of reaching `most` */
+    uint32_t frees_began, frees_rose; /* how many frees the device had seen by then; may wrap */
+    uint64_t rises;                   /* of `most`, each with some free since the one before */
+};
+
 /*
  * Totals for one stack and kind. A site is copied into `at` only when it first changes after a
  * moment: for a moment whose epoch is above the site's, `now` is the answer. The first KINDS sites
@@ -186,6 +194,7 @@ struct trace_site {
     uint32_t kind;
     uint64_t epoch;
     struct trace_tally now, at[MOMENTS];
+    struct trace_climb climb;
 };
 
 struct trace_span {
@@ -336,7 +345,7 @@ _Static_assert(sizeof(struct trace_header) == 584, "layout");
 _Static_assert(sizeof(struct trace_extent) == 64, "layout");
 _Static_assert(sizeof(struct trace_page) == 4096, "layout");
 _Static_assert(sizeof(struct trace_block) == 32, "layout");
-_Static_assert(sizeof(struct trace_site) == 128, "layout");
+_Static_assert(sizeof(struct trace_site) == 168, "layout");
 _Static_assert(sizeof(struct trace_moment) == 184, "layout");
 
 /* Whether blocks of this kind count as a device's live bytes. */

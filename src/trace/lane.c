@@ -97,6 +97,22 @@ static struct trace_tally *tally_to_change(struct lane *lane, uint32_t index)
     return &site->now;
 }
 
+/* Call before the block is counted. This is what shows a leak that is slower than the ring. */
+static void note_climb(struct lane *lane, const struct trace_event *alloc)
+{
+    struct trace_site *site = site_at(lane, alloc->site);
+    struct trace_climb *climb = &site->climb;
+    uint64_t bytes = site->now.bytes + alloc->size;
+    if (site->now.bytes <= climb->most / 2) {
+        *climb = (struct trace_climb){bytes, alloc->time, alloc->time, lane->frees, lane->frees, 1};
+    } else if (bytes > climb->most) {
+        climb->rises += climb->frees_rose != lane->frees;
+        climb->most = bytes;
+        climb->rose = alloc->time;
+        climb->frees_rose = lane->frees;
+    }
+}
+
 /* Stamps the event and commits it to the ring. */
 static void commit(struct lane *lane, struct trace_event *event)
 {
@@ -200,6 +216,7 @@ uint32_t lane_alloc(struct lane *lane, struct lane_block block, struct stack sta
         commit(lane, &event);
         if (likely(event.slot))
             *block_in(lane, event.slot) = trace_block_of(&event);
+        note_climb(lane, &event);
         struct trace_tally *tally = tally_to_change(lane, event.site);
         *tally = (struct trace_tally){tally->bytes + block.size, tally->blocks + 1};
     }
@@ -207,6 +224,13 @@ uint32_t lane_alloc(struct lane *lane, struct lane_block block, struct stack sta
     lane->live += trace_is_live(lane->state->flags, block.kind) ? block.size : 0;
     after_event(lane, event.time);
     return event.slot;
+}
+
+/* PyTorch does not report emptying its cache, but it cannot reserve more than the driver gave. */
+static void bound_framework(struct trace_usage *usage)
+{
+    uint64_t given = usage->requested[KIND_PLAIN] + usage->requested[KIND_VIRTUAL];
+    usage->framework = min_u64(usage->framework, given);
 }
 
 void lane_free(struct lane *lane, struct lane_block block, uint32_t slot)
@@ -224,10 +248,18 @@ void lane_free(struct lane *lane, struct lane_block block, uint32_t slot)
         }
         struct trace_tally *tally = tally_to_change(lane, event.site);
         *tally = (struct trace_tally){tally->bytes - block.size, tally->blocks - 1};
+        lane->frees++;
     }
     lane->state->usage.requested[block.kind] -= block.size;
+    if (block.kind == KIND_PLAIN || block.kind == KIND_VIRTUAL)
+        bound_framework(&lane->state->usage);
     lane->live -= trace_is_live(lane->state->flags, block.kind) ? block.size : 0;
     after_event(lane, event.time);
+}
+
+struct stack lane_stack_of(const struct lane *lane, uint32_t slot)
+{
+    return (struct stack){.id = slot ? site_at(lane, block_in(lane, slot)->site)->stack : 0};
 }
 
 /* How much it would cost to forget this failure for a new one from `caller`. */

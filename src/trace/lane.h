@@ -31,6 +31,7 @@ struct lane {
 
     uint64_t live, peak;
     uint64_t epoch;
+    uint32_t frees;
     bool failing; /* some failure is not recovered */
 };
 
@@ -48,6 +49,9 @@ struct lane_block {
 uint32_t lane_alloc(struct lane *lane, struct lane_block block, struct stack stack);
 
 void lane_free(struct lane *lane, struct lane_block block, uint32_t slot);
+
+/* Where the block in this slot was allocated. */
+struct stack lane_stack_of(const struct lane *lane, uint32_t slot);
 
 void lane_refusal(struct lane *lane, struct trace_refusal refusal, struct stack stack);
 
