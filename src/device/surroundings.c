@@ -1,5 +1,6 @@
 #include "device/surroundings.h"
 
+#include "base/thread.h"
 #include "device/census.h"
 #include "device/device.h"
 #include "trace/file.h"
@@ -7,7 +8,6 @@
 
 #include <errno.h>
 #include <pthread.h>
-#include <signal.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -67,9 +67,9 @@ static void leave_descriptors(void)
     syscall(CLOSE_RANGE, 0, ~0U, UNSHARE_FIRST);
 }
 
-static void *watch_host(void *host)
+static void *watch_host(void *unused)
 {
-    pthread_setname_np(pthread_self(), "gpucap-host");
+    struct trace_host *host = around.host;
     leave_descriptors();
     for (;;) {
         nanosleep(&(struct timespec){.tv_nsec = HOST_PERIOD}, NULL);
@@ -77,21 +77,7 @@ static void *watch_host(void *host)
         sample_host_locked(host);
         pthread_mutex_unlock(&around.lock);
     }
-    return NULL;
-}
-
-/* The thread inherits a full mask, so that the program's signals go to the program's threads. */
-static bool start_watching(struct trace_host *host)
-{
-    pthread_t thread;
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    bool started = !pthread_create(&thread, NULL, watch_host, host);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    if (started)
-        pthread_detach(thread);
-    return started;
+    return unused;
 }
 
 void surroundings_start(void)
@@ -112,7 +98,7 @@ static SLOW void sample_host(struct trace_host *host)
     pthread_mutex_lock(&around.lock);
     sample_host_locked(host);
     if (around.threaded && !around.watched)
-        STORE(around.watched, start_watching(host));
+        STORE(around.watched, !thread_start("gpucap-host", watch_host));
     pthread_mutex_unlock(&around.lock);
 }
 

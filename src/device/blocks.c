@@ -1,0 +1,184 @@
+#include "device/blocks.h"
+
+#include "device/context.h"
+
+/* The driver packs small blocks into shared pages, and it is the pages that take memory. */
+struct page {
+    struct map_entry entry; /* address / NATIVE_PAGE */
+    uint32_t blocks;
+};
+
+enum { NATIVE_ALIGNMENT = 512 };
+
+void blocks_init(struct device *device)
+{
+    device->blocks = MAP_OF(struct block);
+    device->pages = MAP_OF(struct page);
+}
+
+static bool shares_page(uint64_t size, enum kind kind)
+{
+    return size <= HEAP_SMALL && (kind == KIND_PLAIN || kind == KIND_PITCHED);
+}
+
+/* For a block that shares no page. Pools are charged for what they reserve, not by the block. */
+static uint64_t own_cost(uint64_t size, enum kind kind)
+{
+    if (kind == KIND_STREAM || kind == KIND_PINNED)
+        return 0;
+    return round_up(size, size > HEAP_SMALL ? NATIVE_PAGE : NATIVE_ALIGNMENT);
+}
+
+uint64_t blocks_cost_locked(struct device *device, uint64_t address, uint64_t size, enum kind kind)
+{
+    if (!shares_page(size, kind))
+        return own_cost(size, kind);
+    return map_find(&device->pages, address / NATIVE_PAGE) ? 0 : NATIVE_PAGE;
+}
+
+static bool enter_page(struct device *device, const struct block *block)
+{
+    struct context *context = context_at(block->context);
+    uint64_t key = block->entry.key / NATIVE_PAGE;
+    struct page *page = map_find(&device->pages, key);
+    if (!page) {
+        page = map_insert(&device->pages, key);
+        if (!page)
+            return false;
+        context->page_gap = NATIVE_PAGE;
+    }
+    page->blocks++;
+    context->page_gap = excess(context->page_gap, round_up(block->size, NATIVE_ALIGNMENT));
+    return true;
+}
+
+/* Returns what the block's going frees. */
+static uint64_t leave_page(struct device *device, const struct block *block)
+{
+    struct context *context = context_at(block->context);
+    struct page *page = map_find(&device->pages, block->entry.key / NATIVE_PAGE);
+    if (--page->blocks) {
+        context->page_gap = max_u64(context->page_gap, round_up(block->size, NATIVE_ALIGNMENT));
+        return 0;
+    }
+    map_remove(&device->pages, page);
+    context->page_gap = 0;
+    return NATIVE_PAGE;
+}
+
+static struct lane_block traced(const struct block *block)
+{
+    return (struct lane_block){
+        .address = block->entry.key & ~ARRAY_KEY(0), .size = block->size, .kind = block->kind};
+}
+
+static bool is_on_shared_page(const struct block *block)
+{
+    return !(block->flags & BLOCK_SERVED) && shares_page(block->size, block->kind);
+}
+
+bool blocks_add_locked(struct device *device, const struct block *block, struct stack stack)
+{
+    struct block *entered = map_insert(&device->blocks, block->entry.key);
+    if (unlikely(!entered))
+        return false;
+    if (is_on_shared_page(block) && !enter_page(device, block)) {
+        map_remove(&device->blocks, entered);
+        return false;
+    }
+    struct map_entry entry = entered->entry;
+    *entered = *block;
+    entered->entry = entry;
+    entered->serial = block->serial ? block->serial : ++device->serials;
+    device_publish_locked(device);
+    entered->slot = lane_alloc(&device->lane, traced(block), stack);
+    return true;
+}
+
+void blocks_take_out_locked(struct device *device, struct block *block, struct leaving *leaving)
+{
+    *leaving = (struct leaving){device, *block, lane_stack_of(&device->lane, block->slot), 0};
+    if (!(block->flags & BLOCK_SERVED)) {
+        leaving->bytes = is_on_shared_page(block) ? leave_page(device, block)
+                                                  : own_cost(block->size, block->kind);
+        device->leaving += leaving->bytes;
+    }
+    device_publish_locked(device);
+    lane_free(&device->lane, traced(block), block->slot);
+    map_remove(&device->blocks, block);
+}
+
+struct block *blocks_find_and_lock(uint64_t key, struct device **found)
+{
+    static PER_THREAD int likeliest;
+    for (int tried = 0, number = likeliest; tried < process.device_count; tried++, number++) {
+        number = number < process.device_count ? number : 0;
+        struct device *device = &process.devices[number];
+        if (!LOAD(device->open))
+            continue;
+        device_lock(device);
+        struct block *block = map_find(&device->blocks, key);
+        if (block) {
+            likeliest = number;
+            *found = device;
+            return block;
+        }
+        device_unlock(device);
+    }
+    return NULL;
+}
+
+void blocks_gone_locked(const struct leaving *leaving)
+{
+    leaving->device->leaving -= leaving->bytes;
+    device_credit(leaving->device, leaving->bytes);
+}
+
+void blocks_put_back_locked(const struct leaving *leaving)
+{
+    struct device *device = leaving->device;
+    const struct block *block = &leaving->block;
+    blocks_gone_locked(leaving);
+    if (!(block->flags & BLOCK_SERVED))
+        cap_force(&device->cap,
+                  blocks_cost_locked(device, block->entry.key, block->size, block->kind));
+    blocks_add_locked(device, block, leaving->stack);
+}
+
+CUresult blocks_conclude(const struct leaving *leaving, CUresult result)
+{
+    /* At exit the driver has already freed everything. */
+    bool kept = result && result != CUDA_ERROR_DEINITIALIZED;
+    if (kept || leaving->bytes) {
+        device_lock(leaving->device);
+        if (kept)
+            blocks_put_back_locked(leaving);
+        else
+            blocks_gone_locked(leaving);
+        device_unlock(leaving->device);
+    }
+    device_end_change(leaving->device);
+    return result;
+}
+
+static void forget_locked(struct device *device, struct block *block)
+{
+    struct leaving leaving;
+    blocks_take_out_locked(device, block, &leaving);
+    blocks_gone_locked(&leaving);
+}
+
+void blocks_forget_stale_locked(struct device *device, uint64_t key)
+{
+    struct block *stale = map_find(&device->blocks, key);
+    if (unlikely(stale))
+        forget_locked(device, stale);
+}
+
+void blocks_bury_locked(struct context *context)
+{
+    struct block *block;
+    for (uint32_t cursor = 0; (block = map_next(&context->device->blocks, &cursor));)
+        if (block->context == context->index)
+            forget_locked(context->device, block);
+}

@@ -1,0 +1,49 @@
+/* Each device's table of live blocks, kept in step with its lane. */
+#pragma once
+
+#include "device/device.h"
+
+void blocks_init(struct device *device);
+
+/* Handles and addresses may coincide, so an array's key has a bit of its own. */
+#define ARRAY_KEY(handle) ((uint64_t)(uintptr_t)(handle) | UINT64_C(1) << 63)
+
+/*
+ * Enters a new block, of which the caller fills in the key, size, run, context, kind and flags.
+ * Returns false if there is no host memory for it.
+ */
+bool blocks_add_locked(struct device *device, const struct block *block, struct stack stack);
+
+/*
+ * A block on its way out. It leaves the table and the trace before the driver is asked, since from
+ * then on its address may be handed out again.
+ */
+struct leaving {
+    struct device *device;
+    struct block block;
+    struct stack stack;
+    uint64_t bytes; /* to be credited */
+};
+
+void blocks_take_out_locked(struct device *device, struct block *block, struct leaving *leaving);
+
+/* Finds the block on any device and returns it with that device locked, or returns NULL. */
+struct block *blocks_find_and_lock(uint64_t key, struct device **device);
+
+/* The driver has freed it. */
+void blocks_gone_locked(const struct leaving *leaving);
+
+/* The free failed, and the block lives on. */
+void blocks_put_back_locked(const struct leaving *leaving);
+
+/* One or the other, by the driver's result, which it returns. Ends the device's change. */
+CUresult blocks_conclude(const struct leaving *leaving, CUresult result);
+
+/* What a driver's block at this address would add to the charge. */
+uint64_t blocks_cost_locked(struct device *device, uint64_t address, uint64_t size, enum kind kind);
+
+/* The driver has handed out this key again, so any block of ours there was freed unseen. */
+void blocks_forget_stale_locked(struct device *device, uint64_t key);
+
+/* Forgets all that died with the context. */
+void blocks_bury_locked(struct context *context);

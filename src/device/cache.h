@@ -1,0 +1,42 @@
+/*
+ * How much freed memory stays with us, and how it is given back under pressure.
+ *
+ * Freeing is how one process hands the card to another, so the cache is earned. A small reserve is
+ * kept and the rest goes back in the free itself. The reserve grows when the program soon asks
+ * again for what it gave back, and a janitor thread, alive only then, shrinks it when it stops.
+ */
+#pragma once
+
+#include "device/device.h"
+
+/* After blocks have come back to the heap: gives back what may not stay, and unlocks the device. */
+void cache_settle_and_unlock(struct context *context);
+
+/* The heap has had to take this much new memory. */
+void cache_missed_locked(struct context *context, uint64_t bytes);
+
+void cache_after_capture(void);
+
+/* Releases what is idle on the device: our chunks, and the driver's pools and graph memory. */
+void cache_release(struct device *device);
+
+/* Keeps the janitor running for a while, so that the rest of the group can ask for memory. */
+void cache_wake_janitor(void);
+
+/* At exit: the janitor makes no more driver calls. */
+void cache_stop(void);
+
+/* The search for room for one request. Each step is more drastic than the one before. */
+struct relief {
+    struct device *device;
+    uint64_t credits;
+    int step;
+};
+
+static inline struct relief relief_begin(struct device *device)
+{
+    return (struct relief){device, LOAD(device->credits), 0};
+}
+
+/* Returns true when the request is worth trying again. Call with no lock held. */
+bool relief_next(struct relief *relief);

@@ -1,0 +1,113 @@
+#include "device/control.h"
+
+#include "base/log.h"
+#include "device/cache.h"
+#include "device/pools.h"
+#include "trace/file.h"
+#include "trace/hash.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+
+/* Marks with names beyond this many lose them, so that a name for each step cannot fill the disk.
+ */
+enum { MAX_LABELS = 1 << 18 };
+
+int control_stats(int number, struct gpucap_stats *out, size_t size)
+{
+    if (number < 0 || number >= process.device_count)
+        return -ENODEV;
+    if (!out)
+        return -EINVAL;
+    struct device *device = &process.devices[number];
+    ledger_reap(&process.ledger);
+    struct gpucap_stats stats = {.limit = cap_limit(&device->cap),
+                                 .group_held = cap_others(&device->cap).held};
+    if (LOAD(device->open)) {
+        pools_refresh(device);
+        device_lock(device);
+        device_remark_locked(device);
+        const struct trace_lane *state = device->lane.state;
+        stats.held = state->usage.held;
+        stats.live = device->lane.live;
+        stats.cached = state->usage.cached;
+        stats.overhead = state->usage.overhead;
+        stats.peak_held = state->peak_held;
+        stats.peak_live = device->lane.peak;
+        stats.refusals = state->refusals;
+        device_unlock(device);
+    }
+    memset(out, 0, size);
+    memcpy(out, &stats, min_u64(size, sizeof(stats)));
+    return 0;
+}
+
+int control_set_limit(const char *text)
+{
+    struct limits limits;
+    struct slice culprit;
+    if (!text)
+        return -EINVAL;
+    const char *problem = limits_parse(slice_of(text), &limits, &culprit);
+    if (problem) {
+        log_warn("gpucap_set_limit: \"%.*s\" %s", slice_length(culprit), culprit.start, problem);
+        return -EINVAL;
+    }
+    if (cap_override(&process.ledger, process.ledger.self, &limits))
+        return -ENODEV;
+    each_device (device) {
+        if (!LOAD(device->open))
+            continue;
+        device_remark(device);
+        if (cap_held(&device->cap) + cap_others(&device->cap).held > cap_limit(&device->cap))
+            cache_release(device);
+    }
+    return 0;
+}
+
+int control_release_cache(void)
+{
+    each_device (device)
+        if (LOAD(device->open))
+            cache_release(device);
+    return 0;
+}
+
+static uint32_t label_for(const char *name)
+{
+    struct label {
+        struct map_entry entry; /* the name's hash */
+        uint32_t note;
+    };
+    static struct map labels = {.record_size = sizeof(struct label)};
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    char cut[256];
+    snprintf(cut, sizeof(cut), "%s", name);
+    uint64_t hash = hash_bytes(0, cut, strlen(cut));
+    pthread_mutex_lock(&lock);
+    struct label *label = map_find(&labels, hash);
+    if (!label && labels.count < MAX_LABELS && (label = map_insert(&labels, hash)))
+        label->note = trace_note_text(NOTE_LABEL, NULL, 0, cut);
+    uint32_t note = label ? label->note : 0;
+    pthread_mutex_unlock(&lock);
+    return note;
+}
+
+int control_mark(const char *name)
+{
+    if (!name)
+        return -EINVAL;
+    /* A mark is an event of some device's: the current one, or else the first. */
+    CUdevice number = 0;
+    driver.cuCtxGetDevice(&number);
+    struct device *device = device_get(number);
+    if (!device)
+        return -ENODEV;
+    uint32_t label = label_for(name);
+    device_lock(device);
+    device_publish_locked(device);
+    lane_remark(&device->lane, EVENT_MARK, label, 0);
+    device_unlock(device);
+    return 0;
+}

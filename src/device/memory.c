@@ -1,0 +1,188 @@
+#include "device/memory.h"
+
+#include "base/log.h"
+#include "device/backing.h"
+#include "device/blocks.h"
+#include "device/cache.h"
+#include "device/capture.h"
+#include "device/context.h"
+#include "device/fence.h"
+#include "device/native.h"
+#include "device/overhead.h"
+#include "device/pools.h"
+#include "device/surroundings.h"
+
+#include <errno.h>
+
+/* Where the driver would refuse the call, it is left to do so in its own words. */
+static bool serves(const struct context *context)
+{
+    return LOAD(process.mode) != MODE_WATCH && !LOAD(context->device->forwards) &&
+           !LOAD(context->poisoned) && !capture_restricts_thread();
+}
+
+static bool enter_locked(struct context *context, struct heap_block placed, uint64_t size,
+                         struct stack stack)
+{
+    struct block block = {.entry.key = placed.address,
+                          .size = size,
+                          .run = placed.id,
+                          .context = context->index,
+                          .kind = KIND_PLAIN,
+                          .flags = BLOCK_SERVED};
+    device_count_cache_locked(context);
+    if (likely(blocks_add_locked(context->device, &block, stack)))
+        return true;
+    heap_free(context->heap, placed.id);
+    return false;
+}
+
+static int grow_heap(struct context *context, uint64_t size, struct stack stack,
+                     struct heap_block *placed)
+{
+    struct device *device = context->device;
+    int code = -ENOSPC;
+    pthread_mutex_lock(&device->grow);
+    if (context_lives(context) && backing_create(context)) {
+        fence_collect(context);
+        device_lock(device);
+        uint64_t before = cap_held(&device->cap);
+        code = heap_alloc(context->heap, size, placed);
+        if (!code && cap_held(&device->cap) > before)
+            cache_missed_locked(context, cap_held(&device->cap) - before);
+        if (!code && !enter_locked(context, *placed, size, stack))
+            code = -ENOSPC;
+        device_count_cache_locked(context);
+        device_remark_locked(device);
+        device_unlock(device);
+    }
+    pthread_mutex_unlock(&device->grow);
+    return code;
+}
+
+static SLOW bool serve_slowly(struct context *context, uint64_t size, struct stack stack,
+                              struct heap_block *placed)
+{
+    struct device *device = context->device;
+    struct relief relief = relief_begin(device);
+    if (size > min_u64(device->cap.card->total, cap_limit(&device->cap)))
+        return false;
+    int code;
+    do
+        code = grow_heap(context, size, stack, placed);
+    while (code == -ENOMEM && relief_next(&relief));
+    if (code)
+        return false;
+    device_lock(device);
+    cache_settle_and_unlock(context); /* growing may have left the card nearly full */
+    overhead_measure(device, false);
+    surroundings_sample();
+    return true;
+}
+
+static bool serve(struct context *context, uint64_t size, struct stack stack, CUdeviceptr *address)
+{
+    struct heap_block placed;
+    device_lock(context->device);
+    bool served = likely(context->heap) && heap_take(context->heap, size, &placed) &&
+                  enter_locked(context, placed, size, stack);
+    device_unlock(context->device);
+    if (unlikely(!served) && !serve_slowly(context, size, stack, &placed))
+        return false;
+    *address = placed.address;
+    return true;
+}
+
+CUresult memory_alloc(CUdeviceptr *address, size_t size)
+{
+    struct context *context = address && size ? context_current() : NULL;
+    if (unlikely(!context))
+        return driver.cuMemAlloc_v2(address, size);
+    struct stack stack = stack_capture(false);
+    if (serves(context) && serve(context, size, stack, address))
+        return CUDA_SUCCESS;
+    /* Whatever the heap could not do, the driver gets its turn, so that we are never worse. */
+    return native_alloc(context, address, size, stack);
+}
+
+/* Has the driver reject an unsafe call, so that the capture is ruined just as a free would ruin it.
+ */
+static CUresult reject_as_unsafe(void)
+{
+    CUdeviceptr address;
+    CUresult result = driver.cuMemAlloc_v2(&address, 1);
+    if (!result)
+        driver.cuMemFree_v2(address);
+    return result == CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED ? result : CUDA_SUCCESS;
+}
+
+static bool defers(void)
+{
+    if (likely(process.options.free_policy == FREE_WAIT))
+        return false;
+    if (!driver.cuCtxRecordEvent)
+        log_warn_once("GPUCAP_FREE=defer needs a driver for CUDA 12.5 or later; frees will wait");
+    return driver.cuCtxRecordEvent;
+}
+
+static CUresult free_served(const struct leaving *leaving, struct context_ref owner,
+                            CUstream stream)
+{
+    struct freed freed = {owner, leaving->block.run, leaving->block.size};
+    CUresult result = CUDA_SUCCESS;
+    if (stream && capture_has_stream(stream))
+        result = CUDA_ERROR_INVALID_VALUE; /* a graph may free only what a graph allocated */
+    else if (capture_restricts_thread())
+        result = reject_as_unsafe();
+    if (likely(!result))
+        result = stream     ? fence_free_after(freed, stream)
+                 : defers() ? fence_free_later(freed)
+                            : fence_free(freed);
+    if (likely(!result)) {
+        cache_settle_and_unlock(owner.context);
+    } else if (result != CUDA_ERROR_DEINITIALIZED) {
+        device_lock(leaving->device);
+        if (context_ref_lives(owner))
+            blocks_put_back_locked(leaving);
+        device_unlock(leaving->device);
+    }
+    return result;
+}
+
+static CUresult driver_free(CUdeviceptr address, CUstream stream)
+{
+    return stream ? driver.cuMemFreeAsync(address, stream) : driver.cuMemFree_v2(address);
+}
+
+/* `stream` is NULL for the plain free. */
+static CUresult free_any(CUdeviceptr address, CUstream stream)
+{
+    struct device *device;
+    struct leaving leaving;
+    struct block *block = address ? blocks_find_and_lock(address, &device) : NULL;
+    /* Inside our ranges, the driver is asked about an address that it knows nothing of. */
+    if (unlikely(!block))
+        return driver_free(backing_owner(address) ? NOWHERE : address, stream);
+    blocks_take_out_locked(device, block, &leaving);
+    if (leaving.block.flags & BLOCK_SERVED) {
+        struct context_ref owner = context_ref(context_at(leaving.block.context));
+        device_unlock(device);
+        return free_served(&leaving, owner, stream);
+    }
+    device_begin_change(device);
+    device_unlock(device);
+    CUresult result = driver_free(address, stream);
+    if (!result && leaving.block.kind == KIND_STREAM)
+        pools_freed(device, leaving.block.run, leaving.block.size);
+    return blocks_conclude(&leaving, result);
+}
+
+CUresult memory_free(CUdeviceptr address)
+{
+    return free_any(address, NULL);
+}
+
+CUresult memory_free_async(CUdeviceptr address, CUstream stream)
+{
+    return free_any(address, stream);
+}

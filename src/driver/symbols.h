@@ -1,0 +1,33 @@
+/*
+ * Finds entry points beneath us. Our own `dlsym` is a hook, so every lookup starts here.
+ * Thread-safe, takes no lock of its own, and never loads the CUDA driver.
+ */
+#pragma once
+
+#include "base/basics.h"
+
+#define CUDA_LIBRARY "libcuda.so.1"
+#define NVML_LIBRARY "libnvidia-ml.so.1"
+
+#if defined(__x86_64__)
+#define OLDEST_GLIBC "GLIBC_2.2.5"
+#elif defined(__aarch64__)
+#define OLDEST_GLIBC "GLIBC_2.17"
+#endif
+
+typedef void *dlsym_function(void *handle, const char *name);
+
+/* The `dlsym` after ours: glibc's, or another interposer's. */
+dlsym_function *symbols_next_dlsym(void);
+
+/* The next global definition, or NULL with dlerror set. */
+void *symbols_after_us(const char *name);
+
+/* The library's own definition, or NULL. */
+void *symbols_own(void *library, const char *name);
+
+/* What the program would have called without us: another interposer's, if there is one. */
+void *symbols_next(void *library, const char *name);
+
+/* Set while this thread is inside gpucap, so that whatever calls back goes straight through. */
+extern PER_THREAD bool inside_gpucap;
