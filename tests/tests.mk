@@ -21,5 +21,7 @@ $(BUILD)/programs/%: tests/programs/%.c | $(BUILD)/sim/libcuda.so.1
 	@mkdir -p $(@D)
 	$(COMPILE) -MMD -MP $(LDFLAGS) $< $(LINK_DRIVER) -ldl -o $@
 
+include tests/stacks.mk
+
 .SECONDARY:
 -include $(wildcard $(BUILD)/obj/tests/*/*.d $(BUILD)/programs/*.d)
