@@ -1,0 +1,144 @@
+/* The names of the error codes. A code's text is its name in plain words. */
+#include <ctype.h>
+
+#include "entry.h"
+
+#define PREFIX "CUDA_ERROR_"
+#define ROW(name)                           \
+    {                                       \
+        CUDA_ERROR_##name, PREFIX #name, "" \
+    }
+
+static struct error {
+    CUresult code;
+    const char *name;
+    char text[40];
+} errors[] = {
+    {CUDA_SUCCESS, "CUDA_SUCCESS", "no error"},
+    ROW(INVALID_VALUE),
+    ROW(OUT_OF_MEMORY),
+    ROW(NOT_INITIALIZED),
+    ROW(DEINITIALIZED),
+    ROW(PROFILER_DISABLED),
+    ROW(PROFILER_NOT_INITIALIZED),
+    ROW(PROFILER_ALREADY_STARTED),
+    ROW(PROFILER_ALREADY_STOPPED),
+    ROW(STUB_LIBRARY),
+    ROW(CALL_REQUIRES_NEWER_DRIVER),
+    ROW(DEVICE_UNAVAILABLE),
+    ROW(NO_DEVICE),
+    ROW(INVALID_DEVICE),
+    ROW(DEVICE_NOT_LICENSED),
+    ROW(INVALID_IMAGE),
+    ROW(INVALID_CONTEXT),
+    ROW(CONTEXT_ALREADY_CURRENT),
+    ROW(MAP_FAILED),
+    ROW(UNMAP_FAILED),
+    ROW(ARRAY_IS_MAPPED),
+    ROW(ALREADY_MAPPED),
+    ROW(NO_BINARY_FOR_GPU),
+    ROW(ALREADY_ACQUIRED),
+    ROW(NOT_MAPPED),
+    ROW(NOT_MAPPED_AS_ARRAY),
+    ROW(NOT_MAPPED_AS_POINTER),
+    ROW(ECC_UNCORRECTABLE),
+    ROW(UNSUPPORTED_LIMIT),
+    ROW(CONTEXT_ALREADY_IN_USE),
+    ROW(PEER_ACCESS_UNSUPPORTED),
+    ROW(INVALID_PTX),
+    ROW(INVALID_GRAPHICS_CONTEXT),
+    ROW(NVLINK_UNCORRECTABLE),
+    ROW(JIT_COMPILER_NOT_FOUND),
+    ROW(UNSUPPORTED_PTX_VERSION),
+    ROW(JIT_COMPILATION_DISABLED),
+    ROW(UNSUPPORTED_EXEC_AFFINITY),
+    ROW(UNSUPPORTED_DEVSIDE_SYNC),
+    ROW(CONTAINED),
+    ROW(INVALID_SOURCE),
+    ROW(FILE_NOT_FOUND),
+    ROW(SHARED_OBJECT_SYMBOL_NOT_FOUND),
+    ROW(SHARED_OBJECT_INIT_FAILED),
+    ROW(OPERATING_SYSTEM),
+    ROW(INVALID_HANDLE),
+    ROW(ILLEGAL_STATE),
+    ROW(LOSSY_QUERY),
+    ROW(NOT_FOUND),
+    ROW(NOT_READY),
+    ROW(ILLEGAL_ADDRESS),
+    ROW(LAUNCH_OUT_OF_RESOURCES),
+    ROW(LAUNCH_TIMEOUT),
+    ROW(LAUNCH_INCOMPATIBLE_TEXTURING),
+    ROW(PEER_ACCESS_ALREADY_ENABLED),
+    ROW(PEER_ACCESS_NOT_ENABLED),
+    ROW(PRIMARY_CONTEXT_ACTIVE),
+    ROW(CONTEXT_IS_DESTROYED),
+    ROW(ASSERT),
+    ROW(TOO_MANY_PEERS),
+    ROW(HOST_MEMORY_ALREADY_REGISTERED),
+    ROW(HOST_MEMORY_NOT_REGISTERED),
+    ROW(HARDWARE_STACK_ERROR),
+    ROW(ILLEGAL_INSTRUCTION),
+    ROW(MISALIGNED_ADDRESS),
+    ROW(INVALID_ADDRESS_SPACE),
+    ROW(INVALID_PC),
+    ROW(LAUNCH_FAILED),
+    ROW(COOPERATIVE_LAUNCH_TOO_LARGE),
+    ROW(TENSOR_MEMORY_LEAK),
+    ROW(NOT_PERMITTED),
+    ROW(NOT_SUPPORTED),
+    ROW(SYSTEM_NOT_READY),
+    ROW(SYSTEM_DRIVER_MISMATCH),
+    ROW(COMPAT_NOT_SUPPORTED_ON_DEVICE),
+    ROW(MPS_CONNECTION_FAILED),
+    ROW(MPS_RPC_FAILURE),
+    ROW(MPS_SERVER_NOT_READY),
+    ROW(MPS_MAX_CLIENTS_REACHED),
+    ROW(MPS_MAX_CONNECTIONS_REACHED),
+    ROW(MPS_CLIENT_TERMINATED),
+    ROW(CDP_NOT_SUPPORTED),
+    ROW(CDP_VERSION_MISMATCH),
+    ROW(STREAM_CAPTURE_UNSUPPORTED),
+    ROW(STREAM_CAPTURE_INVALIDATED),
+    ROW(STREAM_CAPTURE_MERGE),
+    ROW(STREAM_CAPTURE_UNMATCHED),
+    ROW(STREAM_CAPTURE_UNJOINED),
+    ROW(STREAM_CAPTURE_ISOLATION),
+    ROW(STREAM_CAPTURE_IMPLICIT),
+    ROW(CAPTURED_EVENT),
+    ROW(STREAM_CAPTURE_WRONG_THREAD),
+    ROW(TIMEOUT),
+    ROW(GRAPH_EXEC_UPDATE_FAILURE),
+    ROW(EXTERNAL_DEVICE),
+    ROW(INVALID_CLUSTER_SIZE),
+    ROW(FUNCTION_NOT_LOADED),
+    ROW(INVALID_RESOURCE_TYPE),
+    ROW(INVALID_RESOURCE_CONFIGURATION),
+    ROW(KEY_ROTATION),
+    ROW(UNKNOWN),
+};
+
+static void spell_texts(void)
+{
+    for (struct error *error = errors + 1; error < errors + COUNT(errors); error++) {
+        const char *name = error->name + strlen(PREFIX);
+        for (size_t i = 0; name[i]; i++)
+            error->text[i] = name[i] == '_' ? ' ' : tolower(name[i]);
+    }
+}
+
+static CUresult describe(CUresult code, const char **out, bool by_name)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    VALID(out);
+    pthread_once(&once, spell_texts);
+    *out = NULL;
+    for (size_t i = 0; i < COUNT(errors); i++)
+        if (errors[i].code == code)
+            *out = by_name ? errors[i].name : errors[i].text;
+    return *out ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
+ENTRY(cuGetErrorName, , 6000, ANY_TIME | LOCK_FREE, (CUresult code, const char **name),
+      describe(code, name, true))
+ENTRY(cuGetErrorString, , 6000, ANY_TIME | LOCK_FREE, (CUresult code, const char **text),
+      describe(code, text, false))

@@ -1,0 +1,59 @@
+/* The memset calls. On device memory they are queued, whether or not they take a stream. */
+#include "capture.h"
+#include "entry.h"
+#include "stream.h"
+
+struct rows {
+    CUdeviceptr address;
+    size_t pitch, elements, count;
+};
+
+static CUresult fill(struct rows rows, uint32_t value, size_t element, bool blocking,
+                     CUstream handle)
+{
+    struct stream *stream;
+    TRY(stream_use(handle, &stream));
+    if (blocking)
+        TRY(capture_forbid(stream));
+    struct fill work = {
+        .context = stream->context->root,
+        .to = {.address = rows.address, .row_stride = rows.pitch},
+        .extent = {product(rows.elements, element), rows.count, 1},
+        .pattern = value * (element == 1   ? 0x01010101U
+                            : element == 2 ? 0x00010001U
+                                           : 1),
+    };
+    if (!rows.elements || !rows.count)
+        return CUDA_SUCCESS;
+    VALID(rows.address % element == 0);
+    VALID(rows.count == 1 || (rows.pitch % element == 0 && rows.pitch >= work.extent.width));
+    VALID(fill_allowed(&work));
+    bool waits = blocking && transfer_is_synchronous(rows.address, work.context);
+    return stream_submit(stream, &(struct work){WORK_FILL, .fill = work}, waits);
+}
+
+#define LINE ((struct rows){to, 0, count, 1})
+#define BOX ((struct rows){to, pitch, width, height})
+#define FILL(name, rows, ...)                                                \
+    TWINS(name, _v2, _ptds, 3020, CONTEXT, (__VA_ARGS__),                    \
+          fill(rows, value, sizeof value, true, implicit))                   \
+    TWINS(name##Async, , _ptsz, 3020, PLAIN, (__VA_ARGS__, CUstream stream), \
+          fill(rows, value, sizeof value, false, ON(stream)))
+#define FILLS(bits)                                                                                \
+    FILL(cuMemsetD##bits, LINE, CUdeviceptr to, uint##bits##_t value, size_t count)                \
+    FILL(cuMemsetD2D##bits, BOX, CUdeviceptr to, size_t pitch, uint##bits##_t value, size_t width, \
+         size_t height)
+
+FILLS(8)
+FILLS(16)
+FILLS(32)
+
+#define WRITE_VALUE(suffix, version)                                           \
+    TWINS(cuStreamWriteValue32, suffix, _ptsz, version, PLAIN,                 \
+          (CUstream stream, CUdeviceptr to, cuuint32_t value, unsigned flags), \
+          flags > CU_STREAM_WRITE_VALUE_NO_MEMORY_BARRIER                      \
+              ? CUDA_ERROR_INVALID_VALUE                                       \
+              : fill((struct rows){to, 0, 1, 1}, value, sizeof value, false, ON(stream)))
+
+WRITE_VALUE(, 8000)
+WRITE_VALUE(_v2, 11070)

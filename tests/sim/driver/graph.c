@@ -1,0 +1,212 @@
+#include "graph.h"
+
+#include "capture.h"
+#include "entry.h"
+#include "handle.h"
+#include "pool.h"
+#include "region.h"
+
+struct graph {
+    int references;
+    bool destroyed;
+    size_t count, room;
+    struct work *nodes;
+};
+
+struct executable {
+    struct graph *graph;
+    size_t count; /* the graph's length when this was made */
+    bool frees_on_launch;
+    struct point last_launch;
+};
+
+static struct handles graphs = HANDLES(struct graph);
+static struct handles executables = HANDLES(struct executable);
+
+struct graph *graph_new(void)
+{
+    return graph_hold(handle_new(&graphs));
+}
+
+struct graph *graph_find(CUgraph handle)
+{
+    struct graph *graph = handle_find(&graphs, handle);
+    return graph && !graph->destroyed ? graph : NULL;
+}
+
+struct graph *graph_hold(struct graph *graph)
+{
+    graph->references++;
+    return graph;
+}
+
+void graph_drop(struct graph *graph)
+{
+    if (--graph->references)
+        return;
+    free(graph->nodes);
+    handle_free(&graphs, graph);
+}
+
+void graph_destroy(struct graph *graph)
+{
+    if (graph->destroyed)
+        return;
+    graph->destroyed = true;
+    graph_drop(graph);
+}
+
+void graph_append(struct graph *graph, const struct work *work)
+{
+    if (graph->count == graph->room) {
+        graph->room = 2 * graph->room + 8;
+        graph->nodes = must(reallocarray(graph->nodes, graph->room, sizeof *work));
+    }
+    graph->nodes[graph->count++] = *work;
+}
+
+static CUresult instantiate(CUgraphExec *out, CUgraph handle, uint64_t flags)
+{
+    struct graph *graph = graph_find(handle);
+    VALID(out && graph);
+    struct executable *executable = handle_new(&executables);
+    executable->graph = graph_hold(graph);
+    executable->count = graph->count;
+    executable->frees_on_launch = flags & CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH;
+    return ANSWER(out, (CUgraphExec)executable);
+}
+
+static CUresult instantiate_logged(CUgraphExec *out, CUgraph graph, CUgraphNode *culprit, char *log,
+                                   size_t room)
+{
+    if (culprit)
+        *culprit = NULL;
+    if (log && room)
+        *log = '\0';
+    return instantiate(out, graph, 0);
+}
+
+static CUresult instantiate_with(CUgraphExec *out, CUgraph graph,
+                                 CUDA_GRAPH_INSTANTIATE_PARAMS *options)
+{
+    VALID(options);
+    CUresult result = instantiate(out, graph, options->flags);
+    options->hErrNode_out = NULL;
+    options->result_out = result ? CUDA_GRAPH_INSTANTIATE_ERROR : CUDA_GRAPH_INSTANTIATE_SUCCESS;
+    return result;
+}
+
+/* The block that a node made at an earlier launch, if nothing has freed it. */
+static struct region *leftover(const struct work *node)
+{
+    return node->kind == WORK_ALLOCATE ? region_at(node->block.address) : NULL;
+}
+
+static void free_leftovers(const struct executable *executable, size_t count, struct stream *stream)
+{
+    for (size_t i = 0; i < count; i++)
+        if (leftover(&executable->graph->nodes[i]))
+            pool_free_on(stream, leftover(&executable->graph->nodes[i]));
+}
+
+static CUresult launch_node(const struct work *node, struct stream *stream)
+{
+    if (node->kind == WORK_ALLOCATE)
+        return pool_allocate_for_graph(node->block.address, node->block.size, node->block.device);
+    if (node->kind == WORK_FREE) {
+        VALID(region_at(node->block.address));
+        pool_free_on(stream, region_at(node->block.address));
+    } else {
+        stream_enqueue(stream, node);
+    }
+    return CUDA_SUCCESS;
+}
+
+static CUresult launch_nodes(struct executable *executable, struct stream *stream)
+{
+    queue_wait_for(stream->queue, executable->last_launch);
+    for (size_t i = 0; i < executable->count; i++) {
+        CUresult result = launch_node(&executable->graph->nodes[i], stream);
+        if (result) {
+            free_leftovers(executable, i, stream);
+            return result;
+        }
+    }
+    point_assign(&executable->last_launch, stream_end(stream));
+    queue_bound(stream->queue);
+    return CUDA_SUCCESS;
+}
+
+static CUresult embed(const struct executable *executable, struct stream *stream)
+{
+    for (size_t i = 0; i < executable->count; i++) {
+        struct work node = executable->graph->nodes[i];
+        TRY(node.kind == WORK_ALLOCATE ? capture_forbid(stream) : capture_add(stream, &node));
+    }
+    return CUDA_SUCCESS;
+}
+
+static CUresult launch(CUgraphExec handle, CUstream stream_handle)
+{
+    struct executable *executable = handle_find(&executables, handle);
+    struct stream *stream;
+    VALID(executable);
+    TRY(stream_use(stream_handle, &stream));
+    if (stream->capture)
+        return embed(executable, stream);
+    for (size_t i = 0; i < executable->count && !executable->frees_on_launch; i++)
+        VALID(!leftover(&executable->graph->nodes[i]));
+    free_leftovers(executable, executable->count, stream);
+    return launch_nodes(executable, stream);
+}
+
+static CUresult upload(CUgraphExec handle, CUstream stream_handle)
+{
+    struct stream *stream;
+    VALID(handle_find(&executables, handle));
+    return stream_use(stream_handle, &stream);
+}
+
+CUresult cuGraphExecDestroy(CUgraphExec handle)
+{
+    ENTER(cuGraphExecDestroy, , 10000, PLAIN);
+    struct executable *executable = handle_find(&executables, handle);
+    VALID(executable);
+    graph_drop(executable->graph);
+    queue_drop(executable->last_launch.queue);
+    handle_free(&executables, executable);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuGraphDestroy(CUgraph handle)
+{
+    ENTER(cuGraphDestroy, , 10000, PLAIN);
+    VALID(graph_find(handle));
+    graph_destroy(graph_find(handle));
+    return CUDA_SUCCESS;
+}
+
+CUresult cuGraphGetNodes(CUgraph handle, CUgraphNode *nodes, size_t *count)
+{
+    ENTER(cuGraphGetNodes, , 10000, PLAIN);
+    struct graph *graph = graph_find(handle);
+    VALID(graph && count);
+    for (size_t i = 0; nodes && i < *count; i++)
+        nodes[i] = i < graph->count ? (CUgraphNode)&graph->nodes[i] : NULL;
+    return ANSWER(count, nodes ? MIN(*count, graph->count) : graph->count);
+}
+
+ENTRY(cuGraphCreate, , 10000, SCARCE, (CUgraph * out, unsigned flags),
+      flags ? CUDA_ERROR_INVALID_VALUE : ANSWER(out, (CUgraph)graph_new()))
+BOTH_FORMS(cuGraphInstantiate, 10000, 11000, CONTEXT | SCARCE,
+           (CUgraphExec * out, CUgraph graph, CUgraphNode *culprit, char *log, size_t room),
+           instantiate_logged(out, graph, culprit, log, room))
+ENTRY(cuGraphInstantiateWithFlags, , 11040, CONTEXT | SCARCE,
+      (CUgraphExec * out, CUgraph graph, unsigned long long flags), instantiate(out, graph, flags))
+TWINS(cuGraphInstantiateWithParams, , _ptsz, 12000, CONTEXT | SCARCE,
+      (CUgraphExec * out, CUgraph graph, CUDA_GRAPH_INSTANTIATE_PARAMS *options),
+      instantiate_with(out, graph, options))
+TWINS(cuGraphLaunch, , _ptsz, 10000, PLAIN, (CUgraphExec graph, CUstream stream),
+      launch(graph, ON(stream)))
+TWINS(cuGraphUpload, , _ptsz, 11010, PLAIN, (CUgraphExec graph, CUstream stream),
+      upload(graph, ON(stream)))

@@ -1,0 +1,20 @@
+/* Graphs: lists of captured work, in the order of capture.
+ *
+ * That order respects every dependency, so no edges are kept. A graph only grows, which lets its
+ * executable forms share it. */
+#ifndef SIM_GRAPH_H
+#define SIM_GRAPH_H
+
+#include "work.h"
+
+struct graph *graph_new(void);
+/* NULL unless the handle is a graph that has not been destroyed. */
+struct graph *graph_find(CUgraph handle);
+/* Ends the handle's life. The graph goes with its last hold. */
+void graph_destroy(struct graph *graph);
+struct graph *graph_hold(struct graph *graph);
+void graph_drop(struct graph *graph);
+
+void graph_append(struct graph *graph, const struct work *work);
+
+#endif

@@ -1,0 +1,210 @@
+/* Modules and kernel launches.
+ *
+ * Images are not read: a module has every function that is asked for. All kernels do nothing, in
+ * their turn on the stream, except the one in kernels.h. */
+#include <unistd.h>
+
+#include "../kernels.h"
+#include "device.h"
+#include "entry.h"
+#include "handle.h"
+#include "stream.h"
+
+enum { MODULE_BYTES = 64 * KIB, MAX_THREADS = 1024, THREADS_PER_MULTIPROCESSOR = 2048 };
+
+struct module {
+    struct belonging belonging;
+    struct context *root;
+    struct link functions;
+};
+
+struct function {
+    struct link link;
+    struct module *module;
+    char *name;
+    bool is_slow_fill;
+    int attributes[CU_FUNC_ATTRIBUTE_MAX];
+};
+
+/* The parameters of slow_fill, laid out as in a launch's buffer. */
+struct slow_fill {
+    CUdeviceptr to;
+    uint64_t words;
+    uint32_t value;
+};
+
+static struct handles modules = HANDLES(struct module);
+static struct handles functions = HANDLES(struct function);
+
+static void unload(struct belonging *belonging)
+{
+    struct module *module = CONTAINER(belonging, struct module, belonging);
+    list_each (function, &module->functions, struct function, link) {
+        free(function->name);
+        handle_free(&functions, function);
+    }
+    context_give_overhead(module->root->device, MODULE_BYTES);
+    list_remove(&belonging->link);
+    handle_free(&modules, module);
+}
+
+static CUresult load(CUmodule *out, const void *image)
+{
+    struct context *root = context_current()->root;
+    VALID(out && image);
+    TRY(context_take_overhead(root->device, MODULE_BYTES));
+    struct module *module = handle_new(&modules);
+    module->root = root;
+    context_adopt(root, &module->belonging, unload);
+    return ANSWER(out, (CUmodule)module);
+}
+
+CUresult cuModuleUnload(CUmodule handle)
+{
+    ENTER(cuModuleUnload, , 2000, CONTEXT | UNSAFE);
+    struct module *module = handle_find(&modules, handle);
+    REQUIRE(module, CUDA_ERROR_INVALID_HANDLE);
+    unload(&module->belonging);
+    return CUDA_SUCCESS;
+}
+
+static struct function *new_function(struct module *module, const char *name)
+{
+    struct function *function = handle_new(&functions);
+    *function = (struct function){
+        .module = module,
+        .name = must(strdup(name)),
+        .is_slow_fill = !strcmp(name, SLOW_FILL_NAME),
+        .attributes = {[CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK] = MAX_THREADS,
+                       [CU_FUNC_ATTRIBUTE_NUM_REGS] = 32,
+                       [CU_FUNC_ATTRIBUTE_PTX_VERSION] = 90,
+                       [CU_FUNC_ATTRIBUTE_BINARY_VERSION] = 90,
+                       [CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES] = 48 * KIB},
+    };
+    list_push(&module->functions, &function->link);
+    return function;
+}
+
+CUresult cuModuleGetFunction(CUfunction *out, CUmodule handle, const char *name)
+{
+    ENTER(cuModuleGetFunction, , 2000, CONTEXT);
+    struct module *module = handle_find(&modules, handle);
+    REQUIRE(module, CUDA_ERROR_INVALID_HANDLE);
+    VALID(out && name);
+    list_each (function, &module->functions, struct function, link)
+        if (!strcmp(function->name, name))
+            return ANSWER(out, (CUfunction)function);
+    return ANSWER(out, (CUfunction)new_function(module, name));
+}
+
+static CUresult find_function(CUfunction handle, struct function **function)
+{
+    *function = handle_find(&functions, handle);
+    return *function ? CUDA_SUCCESS : CUDA_ERROR_INVALID_HANDLE;
+}
+
+static CUresult move_attribute(CUfunction handle, CUfunction_attribute attribute, int *value,
+                               bool set)
+{
+    struct function *function;
+    TRY(find_function(handle, &function));
+    VALID(value && attribute < CU_FUNC_ATTRIBUTE_MAX);
+    int *stored = &function->attributes[attribute];
+    return set ? ANSWER(stored, *value) : ANSWER(value, *stored);
+}
+
+CUresult cuFuncSetCacheConfig(CUfunction handle, CUfunc_cache preference)
+{
+    struct function *function;
+    ENTER(cuFuncSetCacheConfig, , 3000, CONTEXT);
+    VALID(preference <= CU_FUNC_CACHE_PREFER_EQUAL);
+    return find_function(handle, &function);
+}
+
+CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int *out, CUfunction handle, int threads,
+                                                     size_t shared)
+{
+    struct function *function;
+    ENTER(cuOccupancyMaxActiveBlocksPerMultiprocessor, , 6050, CONTEXT);
+    TRY(find_function(handle, &function));
+    VALID(threads > 0);
+    int by_threads = MIN(32, THREADS_PER_MULTIPROCESSOR / threads);
+    return ANSWER(out, MIN(by_threads, (int)(228 * KIB / (MIN(shared, MIB) + KIB))));
+}
+
+static CUresult read_slow_fill(struct slow_fill *arguments, void **parameters, void **extra)
+{
+    if (parameters) {
+        *arguments = (struct slow_fill){*(CUdeviceptr *)parameters[0], *(uint64_t *)parameters[1],
+                                        *(uint32_t *)parameters[2]};
+        return CUDA_SUCCESS;
+    }
+    while (extra && *extra && *extra != CU_LAUNCH_PARAM_BUFFER_POINTER)
+        extra += 2;
+    VALID(extra && *extra && extra[1]);
+    memcpy(arguments, extra[1], sizeof *arguments);
+    return CUDA_SUCCESS;
+}
+
+static CUresult check_shape(const CUlaunchConfig *shape)
+{
+    uint64_t threads = product(product(shape->blockDimX, shape->blockDimY), shape->blockDimZ);
+    VALID(threads && threads <= MAX_THREADS && shape->sharedMemBytes <= 227 * KIB);
+    VALID(shape->gridDimX && shape->gridDimY && shape->gridDimZ);
+    return CUDA_SUCCESS;
+}
+
+static CUresult launch(const CUlaunchConfig *shape, CUstream implicit, CUfunction handle,
+                       void **parameters, void **extra)
+{
+    struct stream *stream;
+    struct function *function;
+    struct slow_fill arguments;
+    VALID(shape && !(parameters && extra));
+    TRY(stream_use(ON(shape->hStream), &stream));
+    TRY(find_function(handle, &function));
+    REQUIRE(function->module->root == stream->context->root, CUDA_ERROR_INVALID_HANDLE);
+    TRY(check_shape(shape));
+    if (!function->is_slow_fill)
+        return stream_submit(stream, &(struct work){.kind = WORK_NOTHING}, false);
+    TRY(read_slow_fill(&arguments, parameters, extra));
+    struct fill fill = {stream->context->root,
+                        {.address = arguments.to},
+                        {product(arguments.words, sizeof arguments.value), 1, 1},
+                        arguments.value,
+                        .by_kernel = true};
+    return stream_submit(stream, &(struct work){WORK_FILL, .fill = fill}, false);
+}
+
+#define SHAPE_PARAMETERS                                                                   \
+    unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned x, unsigned y, unsigned z, \
+        unsigned shared, CUstream stream
+#define SHAPE (&(CUlaunchConfig){grid_x, grid_y, grid_z, x, y, z, shared, stream, NULL, 0})
+
+TWINS(cuLaunchKernel, , _ptsz, 4000, PLAIN,
+      (CUfunction function, SHAPE_PARAMETERS, void **parameters, void **extra),
+      launch(SHAPE, implicit, function, parameters, extra))
+TWINS(cuLaunchCooperativeKernel, , _ptsz, 9000, PLAIN,
+      (CUfunction function, SHAPE_PARAMETERS, void **parameters),
+      launch(SHAPE, implicit, function, parameters, NULL))
+TWINS(cuLaunchKernelEx, , _ptsz, 11060, PLAIN,
+      (const CUlaunchConfig *shape, CUfunction function, void **parameters, void **extra),
+      launch(shape, implicit, function, parameters, extra))
+
+ENTRY(cuModuleLoadData, , 2000, CONTEXT | SCARCE, (CUmodule * out, const void *image),
+      load(out, image))
+ENTRY(cuModuleLoadFatBinary, , 2000, CONTEXT | SCARCE, (CUmodule * out, const void *image),
+      load(out, image))
+ENTRY(cuModuleLoadDataEx, , 2010, CONTEXT | SCARCE,
+      (CUmodule * out, const void *image, unsigned count, CUjit_option *options, void **values),
+      count && !(options && values) ? CUDA_ERROR_INVALID_VALUE : load(out, image))
+ENTRY(cuModuleLoad, , 2000, CONTEXT | SCARCE, (CUmodule * out, const char *path),
+      path &&access(path, R_OK) ? CUDA_ERROR_FILE_NOT_FOUND : load(out, path))
+ENTRY(cuModuleGetLoadingMode, , 11070, LOCK_FREE, (CUmoduleLoadingMode * out),
+      ANSWER(out, CU_MODULE_LAZY_LOADING))
+ENTRY(cuFuncGetAttribute, , 2020, CONTEXT,
+      (int *out, CUfunction_attribute attribute, CUfunction function),
+      move_attribute(function, attribute, out, false))
+ENTRY(cuFuncSetAttribute, , 9000, CONTEXT,
+      (CUfunction function, CUfunction_attribute attribute, int value),
+      move_attribute(function, attribute, &value, true))

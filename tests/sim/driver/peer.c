@@ -1,0 +1,39 @@
+/* Peer access between contexts. It is one-way, and covers native memory only. */
+#include "context.h"
+#include "entry.h"
+
+static struct context **slot_of(struct context *context, const struct context *peer)
+{
+    for (int i = 0; i < MAX_PEERS; i++)
+        if (context->root->peers[i] == peer)
+            return &context->root->peers[i];
+    return NULL;
+}
+
+bool context_reaches(const struct context *context, const struct context *owner)
+{
+    return context->root == owner || slot_of(context->root, owner);
+}
+
+CUresult cuCtxEnablePeerAccess(CUcontext handle, unsigned flags)
+{
+    ENTER(cuCtxEnablePeerAccess, , 4000, CONTEXT | SCARCE);
+    struct context *context = context_current(), *peer = context_find(handle);
+    VALID(!flags);
+    REQUIRE(!context_alive(peer) && peer != context, CUDA_ERROR_INVALID_CONTEXT);
+    REQUIRE(peer->device != context->device, CUDA_ERROR_PEER_ACCESS_UNSUPPORTED);
+    REQUIRE(!slot_of(context, peer->root), CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED);
+    struct context **slot = slot_of(context, NULL);
+    REQUIRE(slot, CUDA_ERROR_TOO_MANY_PEERS);
+    return ANSWER(slot, peer->root);
+}
+
+CUresult cuCtxDisablePeerAccess(CUcontext handle)
+{
+    ENTER(cuCtxDisablePeerAccess, , 4000, CONTEXT);
+    struct context *peer = context_find(handle);
+    REQUIRE(peer, CUDA_ERROR_INVALID_CONTEXT);
+    struct context **slot = slot_of(context_current(), peer->root);
+    REQUIRE(slot, CUDA_ERROR_PEER_ACCESS_NOT_ENABLED);
+    return ANSWER(slot, NULL);
+}

@@ -1,0 +1,34 @@
+/* Who holds how much of each card, across all the processes of a machine.
+ *
+ * A holder is a socket bound to an abstract name. The kernel frees that name when the last
+ * descriptor of the socket closes, so anyone can tell that a holder is gone. A process is one
+ * holder. Exported memory is another, because it lasts as long as its descriptors do.
+ *
+ * The ledger has its own cross-process lock. Callers serialise ledger_open() and ledger_enrol(). */
+#ifndef SIM_LEDGER_H
+#define SIM_LEDGER_H
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+struct tenant {
+    pid_t pid;
+    uint64_t bytes;
+};
+
+/* Enough for the queries. May be repeated, and must be after a fork. */
+bool ledger_open(void);
+uint64_t ledger_used(int card);
+/* Fills up to `room` processes that use the card, and returns how many there are. */
+unsigned ledger_tenants(int card, struct tenant *tenants, unsigned room);
+
+/* Makes this process a holder, which the calls below need. */
+bool ledger_enrol(void);
+bool ledger_take(int card, uint64_t bytes);
+void ledger_give(int card, uint64_t bytes);
+void ledger_count_context(int card, int change);
+/* Moves bytes from this process to a new holder: `socket`, an unbound Unix datagram socket. */
+bool ledger_hand_over(int card, uint64_t bytes, int socket);
+
+#endif
