@@ -6,6 +6,7 @@
 
 #include "context.h"
 #include "device.h"
+#include "stats.h"
 
 enum { LABEL_ROOM = 64 * KIB, PIECE = 4 * KIB };
 _Static_assert(sizeof(struct label) <= LABEL_ROOM, "the label must fit before the bytes");
@@ -47,7 +48,9 @@ void backing_drop(struct backing *backing)
     else if (backing->bytes)
         munmap(backing->bytes, backing->size);
     backing_keep(backing, -1);
-    if (backing->charged != NO_DEVICE)
+    if (backing->charged != NO_DEVICE && backing->handed_over)
+        stats.held -= backing->size;
+    else if (backing->charged != NO_DEVICE)
         device_give(backing->charged, backing->size);
     free(backing);
 }

@@ -23,6 +23,7 @@ struct backing {
     int references;
     uint64_t id, size;
     CUdevice charged;    /* NO_DEVICE if this process does not pay for it */
+    bool handed_over;    /* the charge is now the exported descriptor's, and ends with that */
     char *bytes;         /* NULL while all are zero */
     struct label *label; /* NULL while private */
     int descriptor;      /* what keeps it shareable, or -1 */

@@ -82,6 +82,7 @@ struct context *context_find(const void *handle);
 void context_adopt(struct context *context, struct belonging *belonging,
                    void (*destroy)(struct belonging *self));
 bool context_reaches(const struct context *context, const struct context *owner);
+bool context_reaches_device(const struct context *context, CUdevice device);
 
 /* Device memory that counts as part of a context. */
 CUresult context_take_overhead(CUdevice device, uint64_t bytes);

@@ -15,6 +15,14 @@ bool context_reaches(const struct context *context, const struct context *owner)
     return context->root == owner || slot_of(context->root, owner);
 }
 
+bool context_reaches_device(const struct context *context, CUdevice device)
+{
+    for (int i = 0; i < MAX_PEERS; i++)
+        if (context->root->peers[i] && context->root->peers[i]->device == device)
+            return true;
+    return context->device == device;
+}
+
 CUresult cuCtxEnablePeerAccess(CUcontext handle, unsigned flags)
 {
     ENTER(cuCtxEnablePeerAccess, , 4000, CONTEXT | SCARCE);

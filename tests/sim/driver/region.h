@@ -38,10 +38,10 @@ struct region {
             struct chunk *chunk;
             struct reservation *reservation;
             struct access access;
-        };                 /* a mapping */
-        struct pool *pool; /* a pooled block */
-        struct import *import;
-        unsigned host_flags;
+        };                     /* a mapping */
+        struct pool *pool;     /* a pooled block */
+        struct import *import; /* an imported block */
+        unsigned host_flags;   /* host memory */
     };
 };
 
