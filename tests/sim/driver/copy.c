@@ -151,3 +151,33 @@ COPY(cuMemcpy3D, _v2, 3020, QUEUED, DEEP, const CUDA_MEMCPY3D *p)
 COPY(cuMemcpy3DPeer, , 4000, QUEUED, DEEP_PEER, const CUDA_MEMCPY3D_PEER *p)
 TWINS(cuMemcpy2DUnaligned, _v2, _ptds, 3020, CONTEXT, (const CUDA_MEMCPY2D *p),
       FLAT(BLOCKING, implicit))
+
+/* The attributes only relax the order of a batch, so each copy is queued as a plain one. */
+static CUresult batch(CUdeviceptr *to, CUdeviceptr *from, size_t *sizes, size_t count,
+                      bool has_attributes, size_t *culprit, CUstream handle)
+{
+    struct stream *stream;
+    if (culprit)
+        *culprit = SIZE_MAX;
+    TRY(stream_use(handle, &stream));
+    TRY(capture_forbid(stream));
+    VALID(to && from && sizes && count && has_attributes && !stream_is_legacy(stream));
+    for (size_t i = 0; i < count; i++) {
+        CUresult result = linear(to[i], from[i], sizes[i], QUEUED, handle);
+        if (result && culprit)
+            *culprit = i;
+        TRY(result);
+    }
+    return CUDA_SUCCESS;
+}
+
+#define BATCH_PARAMETERS                                             \
+    CUdeviceptr *to, CUdeviceptr *from, size_t *sizes, size_t count, \
+        CUmemcpyAttributes *attributes, size_t *starts, size_t groups
+#define BATCH(culprit) \
+    batch(to, from, sizes, count, attributes &&starts &&groups, culprit, ON(stream))
+
+TWINS(cuMemcpyBatchAsync, , _ptsz, 12080, PLAIN,
+      (BATCH_PARAMETERS, size_t *culprit, CUstream stream), BATCH(culprit))
+TWINS(cuMemcpyBatchAsync, _v2, _ptsz, 13000, PLAIN, (BATCH_PARAMETERS, CUstream stream),
+      BATCH(NULL))

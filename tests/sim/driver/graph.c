@@ -10,7 +10,7 @@ struct graph {
     int references;
     bool destroyed;
     size_t count, room;
-    struct work *nodes;
+    struct work **nodes; /* each is a handle */
 };
 
 struct executable {
@@ -21,6 +21,7 @@ struct executable {
 };
 
 static struct handles graphs = HANDLES(struct graph);
+static struct handles node_handles = HANDLES(struct work);
 static struct handles executables = HANDLES(struct executable);
 
 struct graph *graph_new(void)
@@ -44,6 +45,8 @@ void graph_drop(struct graph *graph)
 {
     if (--graph->references)
         return;
+    for (size_t i = 0; i < graph->count; i++)
+        handle_free(&node_handles, graph->nodes[i]);
     free(graph->nodes);
     handle_free(&graphs, graph);
 }
@@ -60,9 +63,17 @@ void graph_append(struct graph *graph, const struct work *work)
 {
     if (graph->count == graph->room) {
         graph->room = 2 * graph->room + 8;
-        graph->nodes = must(reallocarray(graph->nodes, graph->room, sizeof *work));
+        graph->nodes = must(reallocarray(graph->nodes, graph->room, sizeof(struct work *)));
     }
-    graph->nodes[graph->count++] = *work;
+    graph->nodes[graph->count++] = memcpy(handle_new(&node_handles), work, sizeof *work);
+}
+
+CUresult graph_plan_allocation(struct work *node, size_t size, CUdevice device)
+{
+    REQUIRE(device != NO_DEVICE, CUDA_ERROR_NOT_SUPPORTED);
+    CUdeviceptr address = size <= MIB * MIB ? address_take_for_graph(size) : 0;
+    *node = (struct work){WORK_ALLOCATE, .block = {address, size, device}};
+    return address ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
 }
 
 static CUresult instantiate(CUgraphExec *out, CUgraph handle, uint64_t flags)
@@ -105,8 +116,8 @@ static struct region *leftover(const struct work *node)
 static void free_leftovers(const struct executable *executable, size_t count, struct stream *stream)
 {
     for (size_t i = 0; i < count; i++)
-        if (leftover(&executable->graph->nodes[i]))
-            pool_free_on(stream, leftover(&executable->graph->nodes[i]));
+        if (leftover(executable->graph->nodes[i]))
+            pool_free_on(stream, leftover(executable->graph->nodes[i]));
 }
 
 static CUresult launch_node(const struct work *node, struct stream *stream)
@@ -126,7 +137,7 @@ static CUresult launch_nodes(struct executable *executable, struct stream *strea
 {
     queue_wait_for(stream->queue, executable->last_launch);
     for (size_t i = 0; i < executable->count; i++) {
-        CUresult result = launch_node(&executable->graph->nodes[i], stream);
+        CUresult result = launch_node(executable->graph->nodes[i], stream);
         if (result) {
             free_leftovers(executable, i, stream);
             return result;
@@ -140,7 +151,7 @@ static CUresult launch_nodes(struct executable *executable, struct stream *strea
 static CUresult embed(const struct executable *executable, struct stream *stream)
 {
     for (size_t i = 0; i < executable->count; i++) {
-        struct work node = executable->graph->nodes[i];
+        struct work node = *executable->graph->nodes[i];
         TRY(node.kind == WORK_ALLOCATE ? capture_forbid(stream) : capture_add(stream, &node));
     }
     return CUDA_SUCCESS;
@@ -155,7 +166,7 @@ static CUresult launch(CUgraphExec handle, CUstream stream_handle)
     if (stream->capture)
         return embed(executable, stream);
     for (size_t i = 0; i < executable->count && !executable->frees_on_launch; i++)
-        VALID(!leftover(&executable->graph->nodes[i]));
+        VALID(!leftover(executable->graph->nodes[i]));
     free_leftovers(executable, executable->count, stream);
     return launch_nodes(executable, stream);
 }
@@ -192,8 +203,81 @@ CUresult cuGraphGetNodes(CUgraph handle, CUgraphNode *nodes, size_t *count)
     struct graph *graph = graph_find(handle);
     VALID(graph && count);
     for (size_t i = 0; nodes && i < *count; i++)
-        nodes[i] = i < graph->count ? (CUgraphNode)&graph->nodes[i] : NULL;
+        nodes[i] = i < graph->count ? (CUgraphNode)graph->nodes[i] : NULL;
     return ANSWER(count, nodes ? MIN(*count, graph->count) : graph->count);
+}
+
+CUresult cuGraphNodeGetType(CUgraphNode handle, CUgraphNodeType *out)
+{
+    static const CUgraphNodeType types[] = {
+        [WORK_NOTHING] = CU_GRAPH_NODE_TYPE_KERNEL, [WORK_COPY] = CU_GRAPH_NODE_TYPE_MEMCPY,
+        [WORK_FILL] = CU_GRAPH_NODE_TYPE_MEMSET,    [WORK_CALLBACK] = CU_GRAPH_NODE_TYPE_HOST,
+        [WORK_FREE] = CU_GRAPH_NODE_TYPE_MEM_FREE,  [WORK_ALLOCATE] = CU_GRAPH_NODE_TYPE_MEM_ALLOC,
+    };
+    ENTER(cuGraphNodeGetType, , 10000, PLAIN);
+    const struct work *node = handle_find(&node_handles, handle);
+    VALID(node);
+    bool is_kernel = node->kind == WORK_FILL && node->fill.by_kernel;
+    return ANSWER(out, is_kernel ? CU_GRAPH_NODE_TYPE_KERNEL : types[node->kind]);
+}
+
+CUresult cuGraphMemAllocNodeGetParams(CUgraphNode handle, CUDA_MEM_ALLOC_NODE_PARAMS *out)
+{
+    ENTER(cuGraphMemAllocNodeGetParams, , 11040, PLAIN);
+    const struct work *node = handle_find(&node_handles, handle);
+    VALID(out && node && node->kind == WORK_ALLOCATE);
+    *out = (CUDA_MEM_ALLOC_NODE_PARAMS){.bytesize = node->block.size, .dptr = node->block.address};
+    out->poolProps.allocType = CU_MEM_ALLOCATION_TYPE_PINNED;
+    out->poolProps.location = (CUmemLocation){CU_MEM_LOCATION_TYPE_DEVICE, node->block.device};
+    return CUDA_SUCCESS;
+}
+
+CUresult cuGraphMemFreeNodeGetParams(CUgraphNode handle, CUdeviceptr *out)
+{
+    ENTER(cuGraphMemFreeNodeGetParams, , 11040, PLAIN);
+    const struct work *node = handle_find(&node_handles, handle);
+    VALID(node && node->kind == WORK_FREE);
+    return ANSWER(out, node->block.address);
+}
+
+static CUresult check_addition(CUgraphNode *out, CUgraph graph, const CUgraphNode *after,
+                               size_t count)
+{
+    VALID(out && graph_find(graph) && (after || !count));
+    for (size_t i = 0; i < count; i++)
+        VALID(handle_find(&node_handles, after[i]));
+    return CUDA_SUCCESS;
+}
+
+static CUresult add_node(CUgraphNode *out, struct graph *graph, const struct work *node)
+{
+    graph_append(graph, node);
+    return ANSWER(out, (CUgraphNode)graph->nodes[graph->count - 1]);
+}
+
+CUresult cuGraphAddMemAllocNode(CUgraphNode *out, CUgraph graph, const CUgraphNode *after,
+                                size_t count, CUDA_MEM_ALLOC_NODE_PARAMS *request)
+{
+    CUdevice device;
+    struct work node;
+    ENTER(cuGraphAddMemAllocNode, , 11040, SCARCE);
+    TRY(check_addition(out, graph, after, count));
+    VALID(request && request->bytesize);
+    REQUIRE(!request->accessDescCount, CUDA_ERROR_NOT_SUPPORTED);
+    TRY(location_device(&request->poolProps.location, &device));
+    TRY(graph_plan_allocation(&node, request->bytesize, device));
+    request->dptr = node.block.address;
+    return add_node(out, graph_find(graph), &node);
+}
+
+CUresult cuGraphAddMemFreeNode(CUgraphNode *out, CUgraph graph, const CUgraphNode *after,
+                               size_t count, CUdeviceptr address)
+{
+    ENTER(cuGraphAddMemFreeNode, , 11040, PLAIN);
+    TRY(check_addition(out, graph, after, count));
+    VALID(address_is_graphs(address));
+    return add_node(out, graph_find(graph),
+                    &(struct work){WORK_FREE, .block = {.address = address}});
 }
 
 ENTRY(cuGraphCreate, , 10000, SCARCE, (CUgraph * out, unsigned flags),

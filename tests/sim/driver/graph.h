@@ -16,5 +16,7 @@ struct graph *graph_hold(struct graph *graph);
 void graph_drop(struct graph *graph);
 
 void graph_append(struct graph *graph, const struct work *work);
+/* Makes an allocation node. It has its address from now on, and memory only once launched. */
+CUresult graph_plan_allocation(struct work *node, size_t size, CUdevice device);
 
 #endif

@@ -4,6 +4,7 @@
 
 #include "entry.h"
 #include "native.h"
+#include "stream.h"
 
 static void destroy(struct belonging *belonging)
 {
@@ -77,3 +78,38 @@ ENTRY(cuMemHostGetDevicePointer, _v2, 3020, CONTEXT,
       find_pinned(memory) && !flags ? ANSWER(out, (CUdeviceptr)memory) : CUDA_ERROR_INVALID_VALUE)
 ENTRY(cuMemHostGetFlags, , 2030, CONTEXT, (unsigned *out, void *memory),
       find_pinned(memory) ? ANSWER(out, find_pinned(memory)->host_flags) : CUDA_ERROR_INVALID_VALUE)
+
+/* Managed memory never moves here, so hints about its place are only checked. */
+static CUresult check_hint(CUdeviceptr start, size_t size, CUdevice device)
+{
+    const struct region *region = region_find(start);
+    VALID(region && region->kind == REGION_MANAGED && size &&
+          size <= span_end(&region->span) - start);
+    return device == CU_DEVICE_CPU ? CUDA_SUCCESS : device_check(device);
+}
+
+static CUdevice device_at(CUmemLocation location)
+{
+    return location.type == CU_MEM_LOCATION_TYPE_DEVICE ? location.id : CU_DEVICE_CPU;
+}
+
+static CUresult prefetch(CUdeviceptr start, size_t size, CUdevice device, CUstream handle)
+{
+    struct stream *stream;
+    TRY(stream_use(handle, &stream));
+    TRY(check_hint(start, size, device));
+    return stream_submit(stream, &(struct work){.kind = WORK_NOTHING}, false);
+}
+
+ENTRY(cuMemAdvise, , 8000, CONTEXT,
+      (CUdeviceptr start, size_t size, CUmem_advise advice, CUdevice device),
+      advice ? check_hint(start, size, device) : CUDA_ERROR_INVALID_VALUE)
+ENTRY(cuMemAdvise, _v2, 12020, CONTEXT,
+      (CUdeviceptr start, size_t size, CUmem_advise advice, CUmemLocation place),
+      advice ? check_hint(start, size, device_at(place)) : CUDA_ERROR_INVALID_VALUE)
+TWINS(cuMemPrefetchAsync, , _ptsz, 8000, PLAIN,
+      (CUdeviceptr start, size_t size, CUdevice device, CUstream stream),
+      prefetch(start, size, device, ON(stream)))
+TWINS(cuMemPrefetchAsync, _v2, _ptsz, 12020, PLAIN,
+      (CUdeviceptr start, size_t size, CUmemLocation place, unsigned flags, CUstream stream),
+      flags ? CUDA_ERROR_INVALID_VALUE : prefetch(start, size, device_at(place), ON(stream)))

@@ -1,4 +1,4 @@
-/* Modules and kernel launches.
+/* Modules, libraries and kernel launches.
  *
  * Images are not read: a module has every function that is asked for. All kernels do nothing, in
  * their turn on the stream, except the one in kernels.h. */
@@ -16,11 +16,18 @@ struct module {
     struct belonging belonging;
     struct context *root;
     struct link functions;
+    struct link library_link; /* listed if it is a library's module in this context */
+};
+
+/* A library belongs to no context. Its kernels are functions that are in no module. */
+struct library {
+    struct link modules, kernels;
 };
 
 struct function {
     struct link link;
-    struct module *module;
+    struct module *module;   /* NULL in a kernel */
+    struct library *library; /* NULL in a function */
     char *name;
     bool is_slow_fill;
     int attributes[CU_FUNC_ATTRIBUTE_MAX];
@@ -34,29 +41,41 @@ struct slow_fill {
 };
 
 static struct handles modules = HANDLES(struct module);
+static struct handles libraries = HANDLES(struct library);
 static struct handles functions = HANDLES(struct function);
+
+static void free_functions(struct link *list)
+{
+    list_each (function, list, struct function, link) {
+        free(function->name);
+        handle_free(&functions, function);
+    }
+}
 
 static void unload(struct belonging *belonging)
 {
     struct module *module = CONTAINER(belonging, struct module, belonging);
-    list_each (function, &module->functions, struct function, link) {
-        free(function->name);
-        handle_free(&functions, function);
-    }
+    free_functions(&module->functions);
+    list_remove(&module->library_link);
     context_give_overhead(module->root->device, MODULE_BYTES);
     list_remove(&belonging->link);
     handle_free(&modules, module);
 }
 
-static CUresult load(CUmodule *out, const void *image)
+static CUresult load_into(struct context *root, struct module **out)
 {
-    struct context *root = context_current()->root;
-    VALID(out && image);
+    VALID(out);
     TRY(context_take_overhead(root->device, MODULE_BYTES));
     struct module *module = handle_new(&modules);
     module->root = root;
     context_adopt(root, &module->belonging, unload);
-    return ANSWER(out, (CUmodule)module);
+    return ANSWER(out, module);
+}
+
+static CUresult load(CUmodule *out, const void *image)
+{
+    VALID(image);
+    return load_into(context_current()->root, (struct module **)out);
 }
 
 CUresult cuModuleUnload(CUmodule handle)
@@ -68,11 +87,16 @@ CUresult cuModuleUnload(CUmodule handle)
     return CUDA_SUCCESS;
 }
 
-static struct function *new_function(struct module *module, const char *name)
+static struct function *named_function(struct link *list, struct module *module,
+                                       struct library *library, const char *name)
 {
+    list_each (known, list, struct function, link)
+        if (!strcmp(known->name, name))
+            return known;
     struct function *function = handle_new(&functions);
     *function = (struct function){
         .module = module,
+        .library = library,
         .name = must(strdup(name)),
         .is_slow_fill = !strcmp(name, SLOW_FILL_NAME),
         .attributes = {[CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK] = MAX_THREADS,
@@ -81,7 +105,7 @@ static struct function *new_function(struct module *module, const char *name)
                        [CU_FUNC_ATTRIBUTE_BINARY_VERSION] = 90,
                        [CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES] = 48 * KIB},
     };
-    list_push(&module->functions, &function->link);
+    list_push(list, &function->link);
     return function;
 }
 
@@ -91,10 +115,7 @@ CUresult cuModuleGetFunction(CUfunction *out, CUmodule handle, const char *name)
     struct module *module = handle_find(&modules, handle);
     REQUIRE(module, CUDA_ERROR_INVALID_HANDLE);
     VALID(out && name);
-    list_each (function, &module->functions, struct function, link)
-        if (!strcmp(function->name, name))
-            return ANSWER(out, (CUfunction)function);
-    return ANSWER(out, (CUfunction)new_function(module, name));
+    return ANSWER(out, (CUfunction)named_function(&module->functions, module, NULL, name));
 }
 
 static CUresult find_function(CUfunction handle, struct function **function)
@@ -102,6 +123,61 @@ static CUresult find_function(CUfunction handle, struct function **function)
     *function = handle_find(&functions, handle);
     return *function ? CUDA_SUCCESS : CUDA_ERROR_INVALID_HANDLE;
 }
+
+/* Loading is lazy: a library takes memory in a context when it is first used there. */
+static CUresult module_of(struct library *library, struct context *context, struct module **out)
+{
+    REQUIRE(library, CUDA_ERROR_INVALID_HANDLE);
+    list_each (module, &library->modules, struct module, library_link)
+        if (module->root == context->root)
+            return ANSWER(out, module);
+    TRY(load_into(context->root, out));
+    list_push(&library->modules, &(*out)->library_link);
+    return CUDA_SUCCESS;
+}
+
+static CUresult function_of(const struct function *kernel, struct context *context,
+                            struct function **out)
+{
+    struct module *module;
+    TRY(module_of(kernel ? kernel->library : NULL, context, &module));
+    return ANSWER(out, named_function(&module->functions, module, NULL, kernel->name));
+}
+
+CUresult cuLibraryLoadData(CUlibrary *out, const void *image, CUjit_option *jit_options,
+                           void **jit_values, unsigned jit_count, CUlibraryOption *options,
+                           void **values, unsigned count)
+{
+    ENTER(cuLibraryLoadData, , 12000, SCARCE);
+    VALID(image && (!jit_count || (jit_options && jit_values)) && (!count || (options && values)));
+    return ANSWER(out, (CUlibrary)handle_new(&libraries));
+}
+
+CUresult cuLibraryUnload(CUlibrary handle)
+{
+    ENTER(cuLibraryUnload, , 12000, PLAIN);
+    struct library *library = handle_find(&libraries, handle);
+    REQUIRE(library, CUDA_ERROR_INVALID_HANDLE);
+    list_each (module, &library->modules, struct module, library_link)
+        unload(&module->belonging);
+    free_functions(&library->kernels);
+    handle_free(&libraries, library);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuLibraryGetKernel(CUkernel *out, CUlibrary handle, const char *name)
+{
+    ENTER(cuLibraryGetKernel, , 12000, PLAIN);
+    struct library *library = handle_find(&libraries, handle);
+    REQUIRE(library, CUDA_ERROR_INVALID_HANDLE);
+    VALID(name);
+    return ANSWER(out, (CUkernel)named_function(&library->kernels, NULL, library, name));
+}
+
+ENTRY(cuLibraryGetModule, , 12000, CONTEXT | SCARCE, (CUmodule * out, CUlibrary library),
+      module_of(handle_find(&libraries, library), context_current(), (struct module **)out))
+ENTRY(cuKernelGetFunction, , 12000, CONTEXT | SCARCE, (CUfunction * out, CUkernel kernel),
+      function_of(handle_find(&functions, kernel), context_current(), (struct function **)out))
 
 static CUresult move_attribute(CUfunction handle, CUfunction_attribute attribute, int *value,
                                bool set)
@@ -163,6 +239,8 @@ static CUresult launch(const CUlaunchConfig *shape, CUstream implicit, CUfunctio
     VALID(shape && !(parameters && extra));
     TRY(stream_use(ON(shape->hStream), &stream));
     TRY(find_function(handle, &function));
+    if (function->library)
+        TRY(function_of(function, stream->context, &function));
     REQUIRE(function->module->root == stream->context->root, CUDA_ERROR_INVALID_HANDLE);
     TRY(check_shape(shape));
     if (!function->is_slow_fill)

@@ -1,5 +1,6 @@
 /* Peer access between contexts. It is one-way, and covers native memory only. */
 #include "context.h"
+#include "device.h"
 #include "entry.h"
 
 static struct context **slot_of(struct context *context, const struct context *peer)
@@ -44,4 +45,13 @@ CUresult cuCtxDisablePeerAccess(CUcontext handle)
     struct context **slot = slot_of(context_current(), peer->root);
     REQUIRE(slot, CUDA_ERROR_PEER_ACCESS_NOT_ENABLED);
     return ANSWER(slot, NULL);
+}
+
+CUresult cuDeviceGetP2PAttribute(int *out, CUdevice_P2PAttribute attribute, CUdevice from,
+                                 CUdevice to)
+{
+    ENTER(cuDeviceGetP2PAttribute, , 8000, LOCK_FREE);
+    REQUIRE(!device_check(from) && !device_check(to) && from != to, CUDA_ERROR_INVALID_DEVICE);
+    VALID(attribute && attribute <= CU_DEVICE_P2P_ATTRIBUTE_ONLY_PARTIAL_NATIVE_ATOMIC_SUPPORTED);
+    return ANSWER(out, attribute == CU_DEVICE_P2P_ATTRIBUTE_ACCESS_SUPPORTED);
 }

@@ -2,6 +2,7 @@
 
 #include "capture.h"
 #include "entry.h"
+#include "graph.h"
 #include "handle.h"
 #include "stats.h"
 
@@ -218,11 +219,10 @@ void pool_free_now(struct region *region)
 static CUresult capture_allocation(struct stream *stream, CUdeviceptr *out, size_t size,
                                    CUdevice device)
 {
-    REQUIRE(device != NO_DEVICE, CUDA_ERROR_NOT_SUPPORTED);
-    CUdeviceptr address = size <= MIB * MIB ? address_take_for_graph(size) : 0;
-    REQUIRE(address, CUDA_ERROR_OUT_OF_MEMORY);
-    *out = address;
-    return capture_add(stream, &(struct work){WORK_ALLOCATE, .block = {address, size, device}});
+    struct work node;
+    TRY(graph_plan_allocation(&node, size, device));
+    *out = node.block.address;
+    return capture_add(stream, &node);
 }
 
 /* With no pool, the stream's device decides. */
@@ -294,12 +294,27 @@ CUresult cuMemPoolDestroy(CUmemoryPool handle)
     return CUDA_SUCCESS;
 }
 
-CUresult cuDeviceSetMemPool(CUdevice device, CUmemoryPool handle)
+static CUresult make_current(CUdevice device, CUmemoryPool handle)
 {
-    ENTER(cuDeviceSetMemPool, , 11020, PLAIN);
     TRY(device_check(device));
     VALID(find(handle) && find(handle)->device == device);
     current_pools[device] = find(handle);
+    return CUDA_SUCCESS;
+}
+
+static CUresult get_pool(CUmemoryPool *out, CUdevice device, bool current)
+{
+    TRY(device_check(device));
+    return ANSWER(
+        out, (CUmemoryPool)(current ? current_pool(device) : standing_pool(POOL_DEFAULT, device)));
+}
+
+/* Only a device has standing pools here. */
+static CUresult check_place(const CUmemLocation *place, CUmemAllocationType type)
+{
+    VALID(place);
+    REQUIRE(place->type == CU_MEM_LOCATION_TYPE_DEVICE && type == CU_MEM_ALLOCATION_TYPE_PINNED,
+            CUDA_ERROR_NOT_SUPPORTED);
     return CUDA_SUCCESS;
 }
 
@@ -392,9 +407,20 @@ ENTRY(cuDeviceGraphMemTrim, , 11040, PLAIN, (CUdevice device),
       device_check(device) ?: trim_to(standing_pool(POOL_GRAPHS, device), 0))
 ENTRY(cuMemPoolTrimTo, , 11020, PLAIN, (CUmemoryPool pool, size_t keep), trim_to(find(pool), keep))
 ENTRY(cuDeviceGetDefaultMemPool, , 11020, PLAIN, (CUmemoryPool * out, CUdevice device),
-      device_check(device) ?: ANSWER(out, (CUmemoryPool)standing_pool(POOL_DEFAULT, device)))
+      get_pool(out, device, false))
 ENTRY(cuDeviceGetMemPool, , 11020, PLAIN, (CUmemoryPool * out, CUdevice device),
-      device_check(device) ?: ANSWER(out, (CUmemoryPool)current_pool(device)))
+      get_pool(out, device, true))
+ENTRY(cuDeviceSetMemPool, , 11020, PLAIN, (CUdevice device, CUmemoryPool pool),
+      make_current(device, pool))
+ENTRY(cuMemGetDefaultMemPool, , 13000, PLAIN,
+      (CUmemoryPool * out, CUmemLocation *place, CUmemAllocationType type),
+      check_place(place, type) ?: get_pool(out, place->id, false))
+ENTRY(cuMemGetMemPool, , 13000, PLAIN,
+      (CUmemoryPool * out, CUmemLocation *place, CUmemAllocationType type),
+      check_place(place, type) ?: get_pool(out, place->id, true))
+ENTRY(cuMemSetMemPool, , 13000, PLAIN,
+      (CUmemLocation * place, CUmemAllocationType type, CUmemoryPool pool),
+      check_place(place, type) ?: make_current(place->id, pool))
 TWINS(cuMemAllocAsync, , _ptsz, 11020, SCARCE, (CUdeviceptr * out, size_t size, CUstream stream),
       allocate(out, size, NULL, ON(stream)))
 TWINS(cuMemAllocFromPoolAsync, , _ptsz, 11020, SCARCE,

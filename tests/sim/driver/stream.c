@@ -208,6 +208,9 @@ TWINS(cuStreamGetCtx, _v2, _ptsz, 12050, PLAIN,
       (CUstream handle, CUcontext *context, CUgreenCtx *green),
       get_contexts(ON(handle), context, green))
 
+ENTRY(cuStreamGetGreenCtx, , 12040, PLAIN, (CUstream handle, CUgreenCtx *green),
+      green ? get_contexts(ON(handle), &(CUcontext){0}, green) : CUDA_ERROR_INVALID_VALUE)
+
 ENTRY(cuStreamCreate, , 2000, CONTEXT | SCARCE, (CUstream * out, unsigned flags),
       stream_create(context_current(), out, flags, 0))
 ENTRY(cuStreamCreateWithPriority, , 5050, CONTEXT | SCARCE,
