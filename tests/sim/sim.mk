@@ -29,4 +29,10 @@ $(BUILD)/sim/libcuda.so.1 $(BUILD)/sim/libnvidia-ml.so.1: $(SIMGPU_MACHINE) test
 $(BUILD)/sim/libcuda.so $(BUILD)/sim/libnvidia-ml.so: %: %.1
 	ln -sf $(<F) $@
 
+# With no run path, so that it finds the real driver unless it is started by $(BUILD)/sim/run.
+.PHONY: conformance
+conformance: $(BUILD)/conformance
+$(BUILD)/conformance: $(call simgpu_objects,tests/conformance/*.c) | $(BUILD)/sim/libcuda.so.1
+	$(COMPILE) $(LDFLAGS) -o $@ $^ -L$(BUILD)/sim -l:libcuda.so.1 -lcmocka -ldl
+
 -include $(wildcard $(SIMGPU_OBJ)/*/*.d $(SIMGPU_OBJ)/*/*/*.d)
