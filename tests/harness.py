@@ -1,8 +1,10 @@
 """Runs programs on the simulated GPU, or with GPUCHECK=1 on a real one, under the preload."""
 
+import inspect
 import json
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -18,6 +20,20 @@ REAL_GPU = os.environ.get("GPUCHECK") == "1"
 KIB, MIB, GIB = 2**10, 2**20, 2**30
 
 simulated = pytest.mark.skipif(REAL_GPU, reason="needs the simulator's switches")
+
+
+def job(function, *arguments):
+    """The command that runs one function in a new process, among the names of tests/driver.py."""
+    prelude = f"import sys; sys.path.insert(0, {str(ROOT / 'tests')!r}); from driver import *"
+    call = f"{function.__name__}(*{arguments!r})"
+    return [sys.executable, "-uSc", f"{prelude}\n{inspect.getsource(function)}\n{call}"]
+
+
+def say(child, line=""):
+    """Lets a paused child go on, and returns its next line."""
+    child.stdin.write(f"{line}\n")
+    child.stdin.flush()
+    return child.stdout.readline().strip()
 
 
 class Machine:

@@ -8,8 +8,8 @@
 #define CAPTURE_OPEN CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED
 
 struct held {
-    uint32_t run; /* 0 for an event that only a later entry's block waits for */
-    uint64_t bytes;
+    uint32_t run;
+    uint64_t bytes; /* 0 for an event that only a later entry's block waits for */
     uint64_t ticket;
     CUevent event;
     struct context_ref event_owner;
@@ -39,13 +39,20 @@ static void hold_locked(struct context *context, struct held_queue *queue, struc
     context->held_bytes += held.bytes;
 }
 
+static void release_locked(struct context *context, uint32_t run, uint64_t bytes)
+{
+    if (likely(run))
+        heap_free(context->heap, run);
+    else
+        device_credit(context->device, bytes);
+}
+
 static void release_front_locked(struct context *context, struct held_queue *queue)
 {
     const struct held *held = queue_front(queue);
     queue->head++;
     context->held_bytes -= held->bytes;
-    if (held->run)
-        heap_free(context->heap, held->run);
+    release_locked(context, held->run, held->bytes);
 }
 
 static CUresult synchronize(CUcontext handle)
@@ -133,13 +140,13 @@ CUresult fence_free(struct freed freed)
 {
     struct context *context = freed.owner.context;
     CUresult result = fence_and_lock(freed.owner);
-    if (unlikely(!context_ref_lives(freed.owner)))
-        return CUDA_SUCCESS;
+    if (unlikely(freed.run && !context_ref_lives(freed.owner)))
+        return CUDA_SUCCESS; /* the heap went with it */
     if (likely(!result)) {
-        heap_free(context->heap, freed.run);
+        release_locked(context, freed.run, freed.bytes);
     } else if (result == CAPTURE_OPEN && queue_reserve(&context->unfenced, 1)) {
         hold_locked(context, &context->unfenced,
-                    (struct held){.run = freed.run, .bytes = heap_span(context->heap, freed.size)});
+                    (struct held){.run = freed.run, .bytes = freed.bytes});
     } else {
         device_unlock(context->device);
         return result;
@@ -185,7 +192,7 @@ static bool hold_and_lock(struct freed freed, struct held *events, uint32_t coun
         return false;
     }
     events[count - 1].run = freed.run;
-    events[count - 1].bytes = heap_span(context->heap, freed.size);
+    events[count - 1].bytes = freed.bytes;
     for (uint32_t i = 0; i < count; i++)
         hold_locked(context, &context->unfinished, events[i]);
     return true;
@@ -268,8 +275,9 @@ void fence_bury(struct context *context)
     /* A stream of another context may still be using a block that is about to be unmapped. */
     collect(context, driver.cuEventSynchronize);
     device_lock(context->device);
-    context->unfenced.head = context->unfenced.tail = 0;
-    context->unfinished.head = context->unfinished.tail = 0;
-    context->held_bytes = 0;
+    while (queue_front(&context->unfenced))
+        release_front_locked(context, &context->unfenced);
+    while (queue_front(&context->unfinished))
+        release_front_locked(context, &context->unfinished);
     device_unlock(context->device);
 }

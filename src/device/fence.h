@@ -6,11 +6,11 @@
 
 #include "device/device.h"
 
-/* A block of a context's heap that the program has freed. */
+/* A block that the program has freed: of the context's heap, or the driver's and still charged. */
 struct freed {
     struct context_ref owner;
-    uint32_t run;
-    uint64_t size;
+    uint32_t run; /* 0 for the driver's */
+    uint64_t bytes;
 };
 
 /*

@@ -105,15 +105,21 @@ CUresult memory_alloc(CUdeviceptr *address, size_t size)
     return native_alloc(context, address, size, stack);
 }
 
-/* Has the driver reject an unsafe call, so that the capture is ruined just as a free would ruin it.
- */
-static CUresult reject_as_unsafe(void)
+static CUresult driver_free(CUdeviceptr address, CUstream stream)
 {
-    CUdeviceptr address;
-    CUresult result = driver.cuMemAlloc_v2(&address, 1);
-    if (!result)
-        driver.cuMemFree_v2(address);
-    return result == CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED ? result : CUDA_SUCCESS;
+    return stream ? driver.cuMemFreeAsync(address, stream) : driver.cuMemFree_v2(address);
+}
+
+/*
+ * Where the driver might refuse this thread any free, it is asked to free nothing. So the error is
+ * its own, and a capture is ruined just as the real call would ruin it.
+ */
+static CUresult check_thread(CUstream stream)
+{
+    if (likely(context_current() && !capture_restricts_thread()))
+        return CUDA_SUCCESS;
+    CUresult result = driver_free(NOWHERE, stream);
+    return result == CUDA_ERROR_INVALID_VALUE ? CUDA_SUCCESS : result;
 }
 
 static bool defers(void)
@@ -125,33 +131,42 @@ static bool defers(void)
     return driver.cuCtxRecordEvent;
 }
 
-static CUresult free_served(const struct leaving *leaving, struct context_ref owner,
-                            CUstream stream)
+static CUresult free_served(const struct leaving *leaving, struct freed freed, CUstream stream)
 {
-    struct freed freed = {owner, leaving->block.run, leaving->block.size};
-    CUresult result = CUDA_SUCCESS;
-    if (stream && capture_has_stream(stream))
-        result = CUDA_ERROR_INVALID_VALUE; /* a graph may free only what a graph allocated */
-    else if (capture_restricts_thread())
-        result = reject_as_unsafe();
+    /* A graph may free only what a graph allocated. */
+    CUresult result =
+        stream && capture_has_stream(stream) ? CUDA_ERROR_INVALID_VALUE : check_thread(stream);
     if (likely(!result))
         result = stream     ? fence_free_after(freed, stream)
                  : defers() ? fence_free_later(freed)
                             : fence_free(freed);
     if (likely(!result)) {
-        cache_settle_and_unlock(owner.context);
+        cache_settle_and_unlock(freed.owner.context);
     } else if (result != CUDA_ERROR_DEINITIALIZED) {
         device_lock(leaving->device);
-        if (context_ref_lives(owner))
+        if (context_ref_lives(freed.owner))
             blocks_put_back_locked(leaving);
         device_unlock(leaving->device);
     }
     return result;
 }
 
-static CUresult driver_free(CUdeviceptr address, CUstream stream)
+static CUresult free_native(const struct leaving *leaving, CUstream stream)
 {
-    return stream ? driver.cuMemFreeAsync(address, stream) : driver.cuMemFree_v2(address);
+    const struct block *block = &leaving->block;
+    CUresult result = driver_free(block->entry.key, stream);
+    if (!result && block->kind == KIND_STREAM)
+        pools_freed(leaving->device, block->run, block->size);
+    /* The memory goes only when the stream gets there, so until then it is charged again. */
+    if (!result && stream && leaving->bytes) {
+        struct freed freed = {context_ref(context_at(block->context)), 0, leaving->bytes};
+        cap_force(&leaving->device->cap, freed.bytes);
+        if (fence_free_after(freed, stream))
+            device_credit(leaving->device, freed.bytes);
+        else
+            cache_settle_and_unlock(freed.owner.context);
+    }
+    return blocks_conclude(leaving, result);
 }
 
 /* `stream` is NULL for the plain free. */
@@ -165,16 +180,15 @@ static CUresult free_any(CUdeviceptr address, CUstream stream)
         return driver_free(backing_owner(address) ? NOWHERE : address, stream);
     blocks_take_out_locked(device, block, &leaving);
     if (leaving.block.flags & BLOCK_SERVED) {
-        struct context_ref owner = context_ref(context_at(leaving.block.context));
+        struct context *owner = context_at(leaving.block.context);
+        struct freed freed = {context_ref(owner), leaving.block.run,
+                              heap_span(owner->heap, leaving.block.size)};
         device_unlock(device);
-        return free_served(&leaving, owner, stream);
+        return free_served(&leaving, freed, stream);
     }
     device_begin_change(device);
     device_unlock(device);
-    CUresult result = driver_free(address, stream);
-    if (!result && leaving.block.kind == KIND_STREAM)
-        pools_freed(device, leaving.block.run, leaving.block.size);
-    return blocks_conclude(&leaving, result);
+    return free_native(&leaving, stream);
 }
 
 CUresult memory_free(CUdeviceptr address)

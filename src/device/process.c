@@ -115,7 +115,7 @@ static void at_exit(int status, void *unused)
 
 static void start_locked(int device_count)
 {
-    int version = 0;
+
     struct trace_header identity = {0};
     read_settings();
     options_warn_unknown();
@@ -125,8 +125,7 @@ static void start_locked(int device_count)
     identity_describe(&identity);
     join_ledger(&identity);
     open_devices(device_count);
-    driver.cuDriverGetVersion(&version);
-    trace_file_open(&process.options, version);
+    trace_file_open(&process.options, driver_check_version());
     stack_start(trace_file_path() ? process.options.stacks : STACKS_OFF);
     surroundings_start();
     mode_choose();

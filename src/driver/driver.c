@@ -17,6 +17,19 @@ void driver_fill(void *library)
     driver.interposed = (void *)driver.cuMemFree_v2 != symbols_own(library, "cuMemFree_v2");
 }
 
+int driver_check_version(void)
+{
+    int version = 0;
+    driver.cuDriverGetVersion(&version);
+#define SINCE(least, name) driver.name = version < (least) ? NULL : driver.name
+    SINCE(12000, cuCtxGetId);
+    SINCE(12010, cuCtxSetFlags);
+    SINCE(12040, cuStreamGetGreenCtx);
+    SINCE(12050, cuCtxRecordEvent);
+    SINCE(13000, cuCtxSynchronize_v2);
+    return version;
+}
+
 int driver_attribute(int device, CUdevice_attribute attribute)
 {
     int value;

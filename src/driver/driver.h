@@ -58,6 +58,9 @@ extern struct driver driver;
 
 void driver_fill(void *library);
 
+/* Returns the driver's CUDA version, and clears the entry points that are newer than it. */
+int driver_check_version(void);
+
 /*
  * Our own calls must not count as unsafe during somebody's graph capture. Returns the mode to
  * restore.
