@@ -17,11 +17,18 @@ enum {
     SLOW_RUNS = 4, /* the most runs that one step of a slow call makes */
 };
 
-/* Blocks of one class. In the small zone a page is BINS units, so its last bin is of idle pages. */
+#define LONGEST_RANGE (256 * GIB)
+
+/* Unless the heap is packed, a page of small blocks has this many units. */
+enum { PAGE_UNITS = 4096 };
+
+/* Blocks of one class: small or large. */
 struct zone {
-    unsigned shift;      /* log2 of the unit */
-    uint32_t page_units; /* 1 in the large zone */
-    uint64_t next_range; /* bytes */
+    unsigned shift;       /* log2 of the unit */
+    unsigned cell_shift;  /* log2 of a length in which at most one block begins */
+    unsigned chunk_shift; /* log2 of the least chunk; in a packed heap, of every chunk */
+    uint32_t page_units;  /* 1 in the large zone */
+    uint64_t next_range;  /* bytes */
     struct bins bins[RUN_USED];
 };
 
@@ -35,7 +42,15 @@ struct range {
     uint64_t base, bytes;
     struct zone *zone;
     struct chunk *chunks; /* one for each page */
-    uint64_t *starts;     /* a bit for each unit: a block begins here */
+    uint64_t *starts;     /* a bit for each cell: a block begins here */
+    uint64_t *mapped;     /* in a packed heap, a bit for each chunk */
+    uint16_t *offsets;    /* in units, of each cell's block; only where a cell has several units */
+};
+
+/* In a packed heap, the free runs that one stream may use; for stream 0, that all may. */
+struct stream {
+    uint64_t freed, sealed, done, laundered; /* the latest ticket of each kind */
+    struct bins bins[2];                     /* small, large */
 };
 
 struct heap {
@@ -48,6 +63,10 @@ struct heap {
     unsigned range_count;
     struct range ranges[MAX_RANGES];
     struct zone small, large;
+
+    struct stream *streams; /* NULL unless packed, and the rest is unused */
+    unsigned stream_count;
+    uint64_t mapped, used;
 };
 
 static inline struct zone *zone_for(struct heap *heap, uint64_t size)
@@ -70,5 +89,16 @@ void heap_settle(struct heap *heap, uint32_t id, enum state state);
 /* Shortens a busy run to `units`, and settles the rest in `state`. */
 void heap_shorten(struct heap *heap, uint32_t id, uint32_t units, enum state state);
 
+/* The rest serves both kinds of heap. */
+
 /* Makes a block of a busy run. */
 struct heap_block heap_hand_out(struct heap *heap, uint32_t id);
+
+void heap_forget_start(struct heap *heap, const struct run *run);
+
+/* Slow. Returns a busy run of at least `least` bytes of new addresses, or 0. */
+uint32_t heap_add_range(struct heap *heap, struct zone *zone, uint64_t least);
+
+/* Slow. */
+int heap_map_chunk(struct heap *heap, const struct range *range, uint64_t address, uint64_t bytes);
+int heap_unmap_chunk(struct heap *heap, const struct range *range, uint64_t address);

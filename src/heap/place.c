@@ -76,21 +76,6 @@ void heap_shorten(struct heap *heap, uint32_t id, uint32_t units, enum state sta
                     state);
 }
 
-static void flip_start(struct heap *heap, const struct run *run)
-{
-    const struct range *range = range_of(heap, run);
-    uint64_t unit = (run->address - range->base) >> range->zone->shift;
-    range->starts[unit / 64] ^= UINT64_C(1) << unit % 64;
-}
-
-struct heap_block heap_hand_out(struct heap *heap, uint32_t id)
-{
-    struct run *run = run_at(&heap->runs, id);
-    run->state = RUN_USED;
-    flip_start(heap, run);
-    return (struct heap_block){run->address, id};
-}
-
 uint64_t heap_span(const struct heap *heap, uint64_t size)
 {
     return round_up(size, UINT64_C(1) << zone_for((struct heap *)heap, size)->shift);
@@ -117,7 +102,7 @@ bool heap_take(struct heap *heap, uint64_t size, struct heap_block *block)
 
 void heap_free(struct heap *heap, uint32_t id)
 {
-    flip_start(heap, run_at(&heap->runs, id));
+    heap_forget_start(heap, run_at(&heap->runs, id));
     heap_settle(heap, id, RUN_FREE);
 }
 
@@ -130,45 +115,4 @@ bool heap_wants_trim(const struct heap *heap, uint64_t keep)
 {
     return heap->idle > keep || (unlikely(heap->exposed) && (heap->small.bins[RUN_STALE].summary ||
                                                              heap->large.bins[RUN_STALE].summary));
-}
-
-static const struct range *range_holding(const struct heap *heap, uint64_t address)
-{
-    for (const struct range *range = heap->ranges; range < heap->ranges + heap->range_count;
-         range++)
-        if (address - range->base < range->bytes)
-            return range;
-    return NULL;
-}
-
-uint64_t heap_block_before(const struct heap *heap, uint64_t address)
-{
-    const struct range *range = range_holding(heap, address);
-    if (!range)
-        return 0;
-    uint64_t unit = (address - range->base) >> range->zone->shift, word = unit / 64;
-    uint64_t lowest = range->zone == &heap->small ? unit / BINS * BINS / 64 : 0;
-    uint64_t bits = range->starts[word] & UINT64_MAX >> (63 - unit % 64);
-    while (!bits && word > lowest)
-        bits = range->starts[--word];
-    return bits ? range->base + ((word * 64 + 63 - __builtin_clzll(bits)) << range->zone->shift)
-                : 0;
-}
-
-bool heap_chunk_at(const struct heap *heap, uint64_t address, struct heap_chunk *chunk)
-{
-    const struct range *range = range_holding(heap, address);
-    const struct chunk *found = range ? chunk_on(heap, range, address) : NULL;
-    if (!found || !found->pages)
-        return false;
-    *chunk = (struct heap_chunk){address >> heap->page_shift << heap->page_shift,
-                                 (uint64_t)found->pages << heap->page_shift, found->handle};
-    return true;
-}
-
-void heap_expose(struct heap *heap, uint64_t address)
-{
-    /* A large block's chunks fall idle together, so its first speaks for them all. */
-    chunk_on(heap, range_holding(heap, address), address)->exposed = true;
-    heap->exposed = true;
 }

@@ -28,7 +28,9 @@ uint32_t run_split(struct runs *runs, uint32_t id, uint32_t units, unsigned shif
                                                .before = id,
                                                .after = run->after,
                                                .state = run->state,
-                                               .range = run->range});
+                                               .range = run->range,
+                                               .stream = run->stream,
+                                               .ticket = run->ticket});
     if (run->after)
         run_at(runs, run->after)->before = rest;
     run->after = rest;
@@ -75,25 +77,29 @@ void bins_remove(struct bins *bins, struct runs *runs, uint32_t id)
         bins->summary &= ~(UINT64_C(1) << bin / 64);
 }
 
-/* Runs this long are gigabytes each, so there are few. */
-static SLOW uint32_t best_of_last_bin(const struct bins *bins, const struct runs *runs,
-                                      uint32_t units)
+/* The bin's runs differ a little in length. A freed block is at its head, to serve its own size. */
+static uint32_t search_bin(const struct bins *bins, const struct runs *runs, uint32_t units)
 {
-    uint32_t best = 0;
-    for (uint32_t id = bins->heads[BINS - 1]; id; id = run_at(runs, id)->next) {
-        uint32_t length = run_at(runs, id)->units;
-        if (length >= units && (!best || length < run_at(runs, best)->units))
+    enum { MOST_LOOKS = 8 };
+    uint32_t best = 0, shortest = UINT32_MAX, id = bins->heads[bin_of(units)];
+    for (int looks = 0; id && shortest != units && looks < MOST_LOOKS; looks++) {
+        const struct run *run = run_at(runs, id);
+        if (run->units >= units && run->units < shortest) {
             best = id;
+            shortest = run->units;
+        }
+        id = run->next;
     }
     return best;
 }
 
 uint32_t bins_best_fit(const struct bins *bins, const struct runs *runs, uint32_t units)
 {
-    if (unlikely(units > BINS))
-        return best_of_last_bin(bins, runs, units);
-    uint32_t word = bin_of(units) / 64;
-    uint64_t bits = bins->used[word] & UINT64_MAX << bin_of(units) % 64;
+    uint32_t bin = bin_of(units), word = bin / 64;
+    uint32_t id = bins->used[word] >> bin % 64 & 1 ? search_bin(bins, runs, units) : 0;
+    if (id)
+        return id;
+    uint64_t bits = bins->used[word] & (UINT64_MAX - 1) << bin % 64;
     if (!bits) {
         uint64_t words = bins->summary & (UINT64_MAX - 1) << word;
         if (!words)
@@ -104,10 +110,27 @@ uint32_t bins_best_fit(const struct bins *bins, const struct runs *runs, uint32_
     return bins->heads[word * 64 + __builtin_ctzll(bits)];
 }
 
+static uint32_t highest_below(const struct bins *bins, uint32_t bin)
+{
+    uint32_t word = bin / 64;
+    uint64_t bits = bins->used[word] & ~(UINT64_MAX << bin % 64);
+    if (!bits) {
+        uint64_t words = bins->summary & ~(UINT64_MAX << word);
+        if (!words)
+            return 0;
+        word = 63 - __builtin_clzll(words);
+        bits = bins->used[word];
+    }
+    return bins->heads[word * 64 + 63 - __builtin_clzll(bits)];
+}
+
 uint32_t bins_longest(const struct bins *bins)
 {
-    if (!bins->summary)
-        return 0;
-    int word = 63 - __builtin_clzll(bins->summary);
-    return bins->heads[word * 64 + 63 - __builtin_clzll(bins->used[word])];
+    return highest_below(bins, BINS - 1);
+}
+
+uint32_t bins_next(const struct bins *bins, const struct runs *runs, uint32_t id)
+{
+    const struct run *run = run_at(runs, id);
+    return run->next ?: highest_below(bins, bin_of(run->units));
 }

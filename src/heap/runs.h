@@ -1,21 +1,24 @@
 /*
  * Runs of addresses, linked in address order, and bins that find the best fit among free ones.
  * The host cannot write to device memory, so runs live in an array and are known by index; 0 is
- * none. There is a bin for every length up to BINS units, so a search is two bit scans.
+ * none. Each length up to EXACT_BINS units has a bin, and above that each doubling has 64, so a
+ * search is two bit scans.
  */
 #pragma once
 
 #include "base/array.h"
 
-enum { BINS = 4096 };
+enum { BINS = 4096, EXACT_BINS = 2048 };
 
 struct run {
     uint64_t address;
     uint32_t units;
     uint32_t before, after; /* neighbours in the same range */
     uint32_t prev, next;    /* in its bin; `next` also chains spare runs */
-    uint8_t state;          /* these two are the heap's */
+    uint8_t state;          /* the rest is the heap's */
     uint8_t range;
+    uint8_t stream;
+    uint64_t ticket;
 };
 
 struct runs {
@@ -26,7 +29,7 @@ struct runs {
 struct bins {
     uint64_t summary; /* which words of `used` are not 0 */
     uint64_t used[BINS / 64];
-    uint32_t heads[BINS]; /* the last holds everything of BINS units or more */
+    uint32_t heads[BINS];
 };
 
 /* Good until the next runs_reserve. */
@@ -48,14 +51,20 @@ void run_absorb(struct runs *runs, uint32_t id);
 
 static inline uint32_t bin_of(uint32_t units)
 {
-    return (units < BINS ? units : BINS) - 1;
+    if (units < EXACT_BINS)
+        return units;
+    int doublings = __builtin_clz(EXACT_BINS) - __builtin_clz(units);
+    return EXACT_BINS + 64 * doublings + (units >> doublings) / (EXACT_BINS / 64) % 64;
 }
 
 void bins_insert(struct bins *bins, struct runs *runs, uint32_t id);
 void bins_remove(struct bins *bins, struct runs *runs, uint32_t id);
 
-/* The shortest run of at least `units`, or 0. Runs in the last bin count as equal if all fit. */
+/* A run of at least `units` from the lowest bin that has one, or 0. */
 uint32_t bins_best_fit(const struct bins *bins, const struct runs *runs, uint32_t units);
 
 /* A run from the highest bin in use, or 0. */
 uint32_t bins_longest(const struct bins *bins);
+
+/* The run after `id` in a walk from bins_longest downwards, or 0. */
+uint32_t bins_next(const struct bins *bins, const struct runs *runs, uint32_t id);

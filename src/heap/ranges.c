@@ -1,0 +1,189 @@
+/* What both kinds of heap share: address ranges, their chunks, and where blocks begin. */
+#include "heap/internal.h"
+#include "heap/packed.h"
+
+struct heap *heap_create(const struct heap_ops *ops, void *owner, uint64_t page)
+{
+    struct heap *heap = memory_map(sizeof(*heap));
+    if (!heap)
+        return NULL;
+    heap->ops = ops;
+    heap->owner = owner;
+    heap->page_shift = heap->small.chunk_shift = heap->large.chunk_shift = __builtin_ctzll(page);
+    heap->large.shift = heap->large.cell_shift = heap->page_shift;
+    heap->large.page_units = 1;
+    heap->small.shift = heap->small.cell_shift = __builtin_ctzll(page / PAGE_UNITS);
+    heap->small.page_units = PAGE_UNITS;
+    /* Ranges start modest and double, since addresses count against `ulimit -v`. */
+    heap->large.next_range = max_u64(4 * GIB, page);
+    heap->small.next_range = max_u64(256 * MIB, page);
+    return heap;
+}
+
+/* Points the range's tables into `memory`, and returns how much of it they need. */
+static size_t lay_out(const struct heap *heap, struct range *range, uintptr_t memory)
+{
+    const struct zone *zone = range->zone;
+    uint64_t cells = round_up(range->bytes >> zone->cell_shift, 64);
+    size_t starts = (range->bytes >> heap->page_shift) * sizeof(struct chunk);
+    size_t mapped = starts + cells / 8;
+    size_t offsets = mapped + round_up(range->bytes >> zone->chunk_shift, 64) / 8;
+    range->chunks = (struct chunk *)memory;
+    range->starts = (uint64_t *)(memory + starts);
+    range->mapped = (uint64_t *)(memory + mapped);
+    range->offsets = zone->cell_shift > zone->shift ? (uint16_t *)(memory + offsets) : NULL;
+    return offsets + (range->offsets ? cells * sizeof(uint16_t) : 0);
+}
+
+uint32_t heap_add_range(struct heap *heap, struct zone *zone, uint64_t least)
+{
+    struct range range = {.bytes = max_u64(zone->next_range, least), .zone = zone};
+    if (heap->range_count == MAX_RANGES)
+        return 0;
+    while (heap->ops->reserve(heap->owner, range.bytes, &range.base)) {
+        if (range.bytes == least)
+            return 0;
+        range.bytes = max_u64(range.bytes / 2 >> zone->chunk_shift << zone->chunk_shift, least);
+    }
+    void *tables = memory_map(lay_out(heap, &range, 0));
+    if (!tables) {
+        heap->ops->unreserve(heap->owner, range.base, range.bytes);
+        return 0;
+    }
+    lay_out(heap, &range, (uintptr_t)tables);
+    zone->next_range = min_u64(UINT64_C(2) << (63 - __builtin_clzll(range.bytes)), LONGEST_RANGE);
+    heap->ranges[heap->range_count] = range;
+    return run_new(&heap->runs, (struct run){.address = range.base,
+                                             .units = (uint32_t)(range.bytes >> zone->shift),
+                                             .state = RUN_BUSY,
+                                             .range = (uint8_t)heap->range_count++});
+}
+
+int heap_map_chunk(struct heap *heap, const struct range *range, uint64_t address, uint64_t bytes)
+{
+    uint64_t handle;
+    int code = heap->ops->map(heap->owner, address, bytes, &handle);
+    if (!code)
+        *chunk_on(heap, range, address) =
+            (struct chunk){.handle = handle, .pages = (uint32_t)(bytes >> heap->page_shift)};
+    return code;
+}
+
+int heap_unmap_chunk(struct heap *heap, const struct range *range, uint64_t address)
+{
+    struct chunk *chunk = chunk_on(heap, range, address);
+    int code = heap->ops->unmap(heap->owner, address, (uint64_t)chunk->pages << heap->page_shift,
+                                chunk->handle);
+    if (!code)
+        *chunk = (struct chunk){0};
+    return code;
+}
+
+void heap_forget_start(struct heap *heap, const struct run *run)
+{
+    const struct range *range = &heap->ranges[run->range];
+    uint64_t cell = (run->address - range->base) >> range->zone->cell_shift;
+    range->starts[cell / 64] &= ~(UINT64_C(1) << cell % 64);
+}
+
+struct heap_block heap_hand_out(struct heap *heap, uint32_t id)
+{
+    struct run *run = run_at(&heap->runs, id);
+    const struct range *range = &heap->ranges[run->range];
+    const struct zone *zone = range->zone;
+    uint64_t offset = run->address - range->base, cell = offset >> zone->cell_shift;
+    run->state = RUN_USED;
+    range->starts[cell / 64] |= UINT64_C(1) << cell % 64;
+    if (range->offsets)
+        range->offsets[cell] = (uint16_t)((offset - (cell << zone->cell_shift)) >> zone->shift);
+    return (struct heap_block){run->address, id};
+}
+
+static const struct range *range_holding(const struct heap *heap, uint64_t address)
+{
+    for (const struct range *range = heap->ranges; range < heap->ranges + heap->range_count;
+         range++)
+        if (address - range->base < range->bytes)
+            return range;
+    return NULL;
+}
+
+uint64_t heap_block_before(const struct heap *heap, uint64_t address)
+{
+    const struct range *range = range_holding(heap, address);
+    if (!range)
+        return 0;
+    const struct zone *zone = range->zone;
+    uint64_t offset = address - range->base, cell = offset >> zone->cell_shift, word = cell / 64;
+    uint64_t lowest =
+        zone == &heap->small ? (excess(offset, HEAP_SMALL) >> zone->cell_shift) / 64 : 0;
+    for (uint64_t bits = range->starts[word] & UINT64_MAX >> (63 - cell % 64);;) {
+        while (!bits && word > lowest)
+            bits = range->starts[--word];
+        if (!bits)
+            return 0;
+        cell = word * 64 + 63 - __builtin_clzll(bits);
+        uint64_t start = (cell << zone->cell_shift) +
+                         (range->offsets ? (uint64_t)range->offsets[cell] << zone->shift : 0);
+        if (start <= offset)
+            return range->base + start;
+        bits ^= UINT64_C(1) << cell % 64;
+    }
+}
+
+bool heap_chunk_at(const struct heap *heap, uint64_t address, struct heap_chunk *chunk)
+{
+    const struct range *range = range_holding(heap, address);
+    const struct chunk *found = range ? chunk_on(heap, range, address) : NULL;
+    if (!found || !found->pages)
+        return false;
+    *chunk = (struct heap_chunk){address >> heap->page_shift << heap->page_shift,
+                                 (uint64_t)found->pages << heap->page_shift, found->handle};
+    return true;
+}
+
+void heap_expose(struct heap *heap, uint64_t address)
+{
+    /* A large block's chunks fall idle together, so its first speaks for them all. */
+    chunk_on(heap, range_holding(heap, address), address)->exposed = true;
+    heap->exposed = true;
+}
+
+int heap_each_chunk(const struct heap *heap, int (*visit)(void *, struct heap_chunk), void *data)
+{
+    int code = 0;
+    for (const struct range *range = heap->ranges; range < heap->ranges + heap->range_count;
+         range++) {
+        struct heap_chunk chunk;
+        for (uint64_t at = range->base; !code && at < range->base + range->bytes;
+             at += chunk.bytes) {
+            if (heap_chunk_at(heap, at, &chunk))
+                code = visit(data, chunk);
+            else
+                chunk.bytes = UINT64_C(1) << heap->page_shift;
+        }
+    }
+    return code;
+}
+
+static int unmap_visited(void *data, struct heap_chunk chunk)
+{
+    struct heap *heap = data;
+    heap->ops->unmap(heap->owner, chunk.address, chunk.bytes, chunk.handle);
+    return 0;
+}
+
+void heap_destroy(struct heap *heap)
+{
+    if (!heap)
+        return;
+    heap_each_chunk(heap, unmap_visited, heap);
+    for (struct range *range = heap->ranges; range < heap->ranges + heap->range_count; range++) {
+        heap->ops->unreserve(heap->owner, range->base, range->bytes);
+        memory_unmap(range->chunks,
+                     lay_out(heap, &(struct range){.bytes = range->bytes, .zone = range->zone}, 0));
+    }
+    memory_unmap(heap->streams, PACKED_STREAMS * sizeof(struct stream));
+    array_release(&heap->runs.array);
+    memory_unmap(heap, sizeof(*heap));
+}
