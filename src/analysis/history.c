@@ -1,6 +1,7 @@
 #include "analysis/history.h"
 
 #include "analysis/need.h"
+#include "base/map.h"
 
 #include <string.h>
 
@@ -53,6 +54,28 @@ static size_t read_timeline(const struct trace_lane *lane, uint64_t end, struct 
     return count;
 }
 
+static uint32_t *find_calls(struct scene scene)
+{
+    struct call {
+        struct map_entry entry;
+        uint32_t site;
+    };
+    struct map known = MAP_OF(struct call);
+    uint32_t *calls = NEW(uint32_t, scene.device->site_count);
+    for (uint32_t site = 0; site < scene.device->site_count; site++) {
+        const struct trace_site *totals = &scene.device->sites[site];
+        const struct trace_stack *stack =
+            trace_note_body(scene.trace, totals->stack, NOTE_STACK, sizeof(*stack));
+        uint32_t python = stack && totals->kind == KIND_TENSOR ? stack->python : 0;
+        const struct call *call = map_find(&known, python);
+        calls[site] = call ? call->site : site;
+        if (python && !call)
+            ((struct call *)need(map_insert(&known, python)))->site = site;
+    }
+    map_release(&known);
+    return calls;
+}
+
 struct history history_of(struct scene scene)
 {
     const struct trace_device *device = scene.device;
@@ -67,12 +90,13 @@ struct history history_of(struct scene scene)
         coarse = read_timeline(&device->lane, end, beats);
         memmove(beats + coarse, exact, count * sizeof(*beats));
     }
-    return (struct history){scene, beats, coarse + count, coarse};
+    return (struct history){scene, beats, coarse + count, coarse, find_calls(scene)};
 }
 
 void history_release(struct history *history)
 {
     free(history->beats);
+    free(history->calls);
     *history = (struct history){0};
 }
 
@@ -110,13 +134,25 @@ struct routine history_routine(const struct history *history, size_t end)
     uint64_t floor = recent.low + (recent.high - recent.low) / 50;
     while (climb > half && history->beats[climb - 1].live > floor)
         climb--;
+    /* A climb that was refused says nothing of what fits. */
+    size_t first = climb;
+    while (first && history->beats[first - 1].type != EVENT_REFUSAL)
+        first--;
+    while (first && first < climb && history->beats[first].live > floor)
+        first++;
     struct routine routine = {.climb = climb};
-    routine.swing = history_swing(history, min_u64(half, climb / 2), climb);
+    routine.swing = history_swing(history, max_u64(first, min_u64(half, climb / 2)), climb);
     routine.swing.low = min_u64(recent.low, routine.swing.high);
     /* The free of a small temporary, on the way up, is not the end of a step. */
     if (routine.swing.high - routine.swing.low > (recent.high - recent.low) / 50)
-        routine.steps = history_cycles(history, 0, climb, routine.swing);
+        routine.steps = history_cycles(history, first, climb, routine.swing);
     return routine;
+}
+
+/* Where a beat lies along the chart. */
+static uint64_t position(const struct history *history, const struct beat *beat)
+{
+    return history->exact ? beat->time : (uint64_t)(beat - history->beats);
 }
 
 struct chart history_chart(const struct history *history)
@@ -126,14 +162,16 @@ struct chart history_chart(const struct history *history)
         beat++;
     if (beat == end)
         return (struct chart){0};
-    struct chart chart = {.from = beat->time,
-                          .to = max_u64(scene_time(history->scene), end[-1].time)};
-    uint64_t live = beat->live, width = excess(chart.to, chart.from) / CHART_COLUMNS + 1;
+    struct chart chart = {.duration = excess(end[-1].time, beat->time),
+                          .events = history->exact ? 0 : end - beat};
+    uint64_t first = position(history, beat), live = beat->live;
+    double length = (double)excess(position(history, end - 1), first) + 1;
     for (size_t column = 0; column < CHART_COLUMNS; column++) {
-        struct swing swing = {live, live};
-        for (; beat < end && excess(beat->time, chart.from) / width <= column; beat++)
+        double edge = length * (double)(column + 1) / CHART_COLUMNS;
+        struct swing swing = {UINT64_MAX, 0};
+        for (; beat < end && (double)excess(position(history, beat), first) < edge; beat++)
             swing = widened(swing, live = beat->live);
-        chart.columns[column] = swing;
+        chart.columns[column] = widened(swing, live);
     }
     return chart;
 }

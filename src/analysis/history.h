@@ -22,6 +22,9 @@ struct history {
     struct beat *beats; /* without the refusal that the scene shows */
     size_t count;
     size_t exact; /* the first that is not coarse */
+    /* For each site, the first with the same Python frames: PyTorch reports a tensor and a failure
+     * to get it from different native code. */
+    uint32_t *calls;
 };
 
 struct history history_of(struct scene scene);
@@ -49,9 +52,13 @@ struct routine history_routine(const struct history *history, size_t end);
 
 enum { CHART_COLUMNS = 64 };
 
-/* Equal stretches of time, from the first live byte on. */
+/*
+ * The run from its first live byte, in equal parts: of its events if all are known, since a job
+ * idles much as it starts, and otherwise of its time.
+ */
 struct chart {
-    uint64_t from, to;
+    uint64_t duration;
+    uint64_t events; /* 0 if the parts are of time */
     struct swing columns[CHART_COLUMNS];
 };
 

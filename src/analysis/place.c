@@ -30,7 +30,7 @@ static const char *short_file(const struct frame *frame)
 struct phrase place_of_frame(const struct frame *frame)
 {
     const char *function = frame->function;
-    bool named = *function && strcmp(function, "<module>") != 0;
+    bool named = *function && *function != '<'; /* not "<module>" or "<listcomp>" */
     if (*frame->file)
         return phrase("%.100s:%u%s%.80s", short_file(frame), frame->line, named ? " in " : "",
                       named ? function : "");
@@ -70,18 +70,43 @@ static bool is_plumbing(const struct frame *frame)
     return false;
 }
 
-struct phrase place_through(struct scene scene, uint32_t site)
+/* The outermost library frame beneath the user's innermost Python line, or NULL. */
+static const struct frame *library_call(const struct frames *frames)
 {
-    struct frames *frames = need(frames_of(scene.trace, stack_of(scene, site), FRAMES_RECORDED));
     const struct frame *called = NULL, *frame = frames->items;
     for (; frame < frames->items + frames->count && (!frame->python || frame->folded); frame++)
         if (frame->python && !is_plumbing(frame))
             called = frame;
-    bool shown = called && !frames->backward && frame < frames->items + frames->count;
-    struct phrase through =
-        shown ? phrase("%s %s", short_file(called), called->function) : (struct phrase){""};
+    return frame < frames->items + frames->count && !frames->backward ? called : NULL;
+}
+
+/* The user's next frame outwards from the one to blame, in the same language, or NULL. */
+static const struct frame *caller(const struct frames *frames, const struct frame *blamed)
+{
+    size_t seen = 0;
+    for (const struct frame *f = frames->items; f < frames->items + frames->count; f++) {
+        bool same_line = f->line == blamed->line && !strcmp(f->file, blamed->file);
+        if (!f->folded && f->python == blamed->python && seen++ && !same_line)
+            return f;
+    }
+    return NULL;
+}
+
+struct phrase place_context(struct scene scene, uint32_t site)
+{
+    struct frame blamed;
+    if (!frames_blame(scene.trace, stack_of(scene, site), &blamed))
+        return (struct phrase){""};
+    struct frames *frames = need(frames_of(scene.trace, stack_of(scene, site),
+                                           blamed.python ? FRAMES_RECORDED : FRAMES_NAMED));
+    const struct frame *called = library_call(frames), *from = caller(frames, &blamed);
+    struct phrase context = {""};
+    if (called)
+        context = phrase("via %s %s", basename(called->file), called->function);
+    else if (from)
+        context = phrase("from %s", place_of_frame(from).text);
     free(frames);
-    return through;
+    return context;
 }
 
 uint64_t place_key(struct scene scene, uint32_t site)
@@ -106,7 +131,7 @@ struct phrase phrase_duration(uint64_t nanoseconds)
 {
     uint64_t seconds = nanoseconds / SECOND;
     if (!seconds)
-        return phrase("%" PRIu64 " ms", nanoseconds / MILLISECOND);
+        return phrase("%.*f ms", nanoseconds < 10 * MILLISECOND, (double)nanoseconds / MILLISECOND);
     if (seconds < 60)
         return phrase("%.1f s", (double)nanoseconds / SECOND);
     if (seconds < 3600)
@@ -130,4 +155,19 @@ struct phrase phrase_count(uint64_t count, const char *noun)
 {
     const char *plural = strchr(noun, 0)[-1] == 's' ? "es" : "s";
     return phrase("%" PRIu64 " %s%s", count, noun, count == 1 ? "" : plural);
+}
+
+struct phrase place_context_of_line(struct scene scene, struct holder line)
+{
+    struct phrase context = place_context(scene, line.site);
+    struct holders sites = scene_sites(scene);
+    uint64_t key = place_key(scene, line.site), alike = 0;
+    for (const struct holder *site = sites.items; site < sites.items + sites.count; site++)
+        if (*context.text && place_key(scene, site->site) == key &&
+            !strcmp(place_context(scene, site->site).text, context.text))
+            alike += site->bytes;
+    free(sites.items);
+    if (alike <= line.bytes / 2)
+        return (struct phrase){""};
+    return alike < line.bytes ? phrase("mostly %s", context.text) : context;
 }

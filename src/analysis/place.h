@@ -19,8 +19,11 @@ struct phrase place_of(struct scene scene, uint32_t site);
 /* " at train.py:7 in step", or "". */
 struct phrase place_at(struct scene scene, uint32_t site);
 
-/* The library call that this line made, such as "torch/optim/adam.py _init_group", or "". */
-struct phrase place_through(struct scene scene, uint32_t site);
+/* What that line called, as "via sgd.py step"; or else who called it, as "from main.c:9"; or "". */
+struct phrase place_context(struct scene scene, uint32_t site);
+
+/* The same for sites that were merged by line, if most of their bytes agree on it. */
+struct phrase place_context_of_line(struct scene scene, struct holder line);
 
 /* Equal for sites with one line to blame. */
 uint64_t place_key(struct scene scene, uint32_t site);

@@ -27,10 +27,19 @@ struct phrase rule_limit(uint64_t bytes)
     return bytes % GIB ? phrase("%" PRIu64 "M", bytes / MIB) : phrase("%" PRIu64 "G", bytes / GIB);
 }
 
+bool rule_nearly_fits(const struct evidence *evidence)
+{
+    /* The first step is no guide: it ends by making the optimizer's state. */
+    uint64_t usual = evidence->routine.swing.high;
+    return evidence->routine.steps >= 2 &&
+           evidence->sums->parts[PART_LIVE] + evidence->sums->request <= usual + usual / 4;
+}
+
 bool rule_is_marginal(const struct evidence *evidence, uint64_t bytes)
 {
     const struct sums *sums = evidence->sums;
-    return bytes < sums->room / 20 && sums->request < sums->room / 10 && !evidence->routine.steps;
+    return bytes < sums->room / 20 && sums->request < sums->room / 10 &&
+           !rule_nearly_fits(evidence);
 }
 
 bool rule_explains(const struct evidence *evidence, uint64_t bytes)

@@ -35,6 +35,9 @@ struct phrase rule_limit(uint64_t bytes);
 /* Whether the request would have fitted with this many fewer bytes live. */
 bool rule_explains(const struct evidence *evidence, uint64_t bytes);
 
+/* Whether steps much like the one that failed had been getting through. */
+bool rule_nearly_fits(const struct evidence *evidence);
+
 /*
  * A job that climbs in small pieces is short by very little when it stops, however much more it
  * wanted. Then a few stray bytes cover the shortfall without being the reason.

@@ -143,7 +143,8 @@ bool rule_none(const struct evidence *evidence, struct finding *finding)
     const struct trace_moment *first = &lane->moments[MOMENT_FIRST_FAILURE];
     if (lane->refusals && first->epoch)
         SAY(finding->summary, " It carried on after %s, %sfor %s%s.",
-            phrase_count(lane->refusals, "refusal").text, lane->refusals > 1 ? "the first " : "",
-            SIZE(first->refusal.size), place_at(scene, first->site).text);
+            phrase_count(lane->refusals, "refused call").text,
+            lane->refusals > 1 ? "the first " : "", SIZE(first->refusal.size),
+            place_at(scene, first->site).text);
     return true;
 }

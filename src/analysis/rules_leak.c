@@ -102,8 +102,11 @@ static struct pace pace_before_ring(const struct history *history, uint32_t site
     const struct trace_climb *climb = &history->scene.device->sites[site].climb;
     if (!climbs_from_before(history, site))
         return (struct pace){0};
-    if (!pass_of(history->scene, site))
+    struct pass pass = pass_of(history->scene, site);
+    if (!pass.key)
         return (struct pace){scene_tally(history->scene, site).bytes / climb->rises, climb->rises};
+    /* All of a backward pass has one site, which rises many times for each weight. */
+    settled *= pass.forward ? 1 : LEAST_STEPS;
     bool many = steps_outrun_weights(climb->rises, climb->frees_rose - climb->frees_began, settled);
     return (struct pace){0, many ? climb->rises : 0};
 }
@@ -147,7 +150,7 @@ static void advise(struct scene scene, uint32_t site, struct finding *finding)
     if (!scene_has_tensors(scene)) {
         SAY(finding->fix, "Free what is allocated%s before the next step.",
             place_at(scene, site).text);
-    } else if (pass_of(scene, site)) {
+    } else if (pass_of(scene, site).forward) {
         SAY(finding->fix,
             "Something keeps each step's result, and with it perhaps the whole graph: a running "
             "total, a list or a hook. Evaluate under torch.no_grad(), and keep only plain values:");

@@ -72,8 +72,8 @@ static void say_arithmetic(const struct sums *sums, struct finding *finding)
         SAY(finding->summary, " + %s of context", SIZE(context));
     }
     if (rest)
-        SAY(finding->summary, " + %s otherwise taken", SIZE(rest));
-    SAY(finding->summary, " = %s.", SIZE(total));
+        SAY(finding->summary, " + %s for the rest", SIZE(rest));
+    SAY(finding->summary, " = %s, which is %s over.", SIZE(total), SIZE(sums->shortfall));
 }
 
 static const char *ways_to_shrink(struct scene scene)
@@ -92,12 +92,12 @@ bool rule_too_big(const struct evidence *evidence, struct finding *finding)
     finding->bytes = sums->shortfall;
     say_arithmetic(sums, finding);
     if (routine->steps)
-        SAY(finding->summary, " Before that, %s fitted, with up to %s live.",
+        SAY(finding->summary, " Before that, about %s fitted, with up to %s live.",
             phrase_count(routine->steps, "step").text, SIZE(routine->swing.high));
     SAY(finding->summary, " The true need may be higher, since the trace stops here.");
     SAY(finding->fix, "Use less: %s.", ways_to_shrink(evidence->scene));
     if (suggest_limit(sums, sums->room + sums->shortfall, finding))
-        SAY(finding->fix, " Or raise the limit; as a first try:");
+        SAY(finding->fix, " Or try a higher limit:");
     else if (sums->bound == BOUND_FRAMEWORK)
         SAY(finding->fix, " Or raise per_process_memory_fraction.");
     else

@@ -25,41 +25,46 @@ static bool *find_survivors(const struct history *history)
     return survives;
 }
 
-/* The next request after beat `at`; the last of all is the one that failed. */
-static struct beat next_request(const struct evidence *evidence, size_t at)
+/* The next request after beat `at`, or the history's length for the one that failed. */
+static size_t next_request(const struct history *history, size_t at)
 {
-    const struct history *history = evidence->history;
-    while (++at < history->count)
-        if (history->beats[at].type != EVENT_FREE)
-            return history->beats[at];
-    return (struct beat){.site = evidence->scene.moment->site, .size = evidence->sums->request};
+    while (++at < history->count && history->beats[at].type == EVENT_FREE)
+        continue;
+    return at;
 }
 
-/* Whether a block of this site and size came and went before beat `end`. */
+static bool same_request(const struct history *history, struct beat a, struct beat b)
+{
+    return history->calls[a.site] == history->calls[b.site] && a.size == b.size;
+}
+
+/* Whether a block like this one came and went before beat `end`. */
 static bool once_passed(const struct history *history, struct beat request, size_t end)
 {
     for (const struct beat *b = history->beats + history->exact; b < history->beats + end; b++)
-        if (b->type == EVENT_FREE && b->site == request.site && b->size == request.size)
+        if (b->type == EVENT_FREE && same_request(history, *b, request))
             return true;
     return false;
 }
 
 /*
- * A library that catches a refusal asks again from the same place, for as much or for less. A
- * program that got the error goes elsewhere, or back to a size that had worked.
+ * A library that catches a refusal asks again from the same place, and soon frees what it gets.
+ * A program that got the error goes elsewhere, or back to a size that had worked.
  */
 static bool reached_program(const struct evidence *evidence, size_t at, const bool *survives)
 {
     const struct history *history = evidence->history;
-    struct beat refused = history->beats[at], next = next_request(evidence, at);
-    if (next.site != refused.site)
+    size_t after = next_request(history, at), last = at;
+    struct beat refused = history->beats[at];
+    struct beat next = {.site = evidence->scene.moment->site, .size = evidence->sums->request};
+    next = after < history->count ? history->beats[after] : next;
+    if (history->calls[next.site] != history->calls[refused.site])
         return true;
-    size_t last = at;
     while (last > history->exact && history->beats[last].type != EVENT_ALLOC)
         last--;
-    bool like_the_attempt = survives[last] && history->beats[last].site == refused.site &&
-                            history->beats[last].size == refused.size;
-    return like_the_attempt && next.size != refused.size && once_passed(history, next, at);
+    bool was_climbing = survives[last] && same_request(history, history->beats[last], refused);
+    return was_climbing && next.size != refused.size &&
+           (after == history->count || survives[after]) && once_passed(history, next, at);
 }
 
 /* The first surviving block from a line that the program ran again after the refusal at `at`. */
@@ -134,9 +139,8 @@ static void describe(const struct evidence *evidence, const struct beat *refused
     }
     SAY(finding->fix, "A kept exception holds the failed call's variables. Retry after the except "
                       "block, not in it, and do not store the exception. In a notebook:");
-    SAY(finding->paste,
-        "import gc, sys; sys.last_exc = sys.last_value = sys.last_traceback = None; "
-        "gc.collect()");
+    SAY(finding->paste, "import sys, traceback; traceback.clear_frames(sys.last_traceback); "
+                        "torch.cuda.empty_cache()");
 }
 
 static bool try_attempt(const struct evidence *evidence, size_t at, const bool *survives,

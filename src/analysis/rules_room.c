@@ -125,7 +125,8 @@ bool rule_neighbour(const struct evidence *evidence, struct finding *finding)
 
 static const char *library_of(struct scene scene, uint32_t site)
 {
-    return frames_asking_library(scene.trace, scene.device->sites[site].stack);
+    const char *library = frames_asking_library(scene.trace, scene.device->sites[site].stack);
+    return strncmp(library, "libffi", strlen("libffi")) ? library : "Python code (through ctypes)";
 }
 
 /* The largest holder of device memory that PyTorch's allocator did not ask for. */
@@ -246,9 +247,9 @@ bool rule_fragmentation(const struct evidence *evidence, struct finding *finding
     if (scene_refusal(scene)->kind != KIND_TENSOR || !covers(evidence, finding->bytes))
         return false;
     /* Any model that is too big ends with some holes, and more than the last request needed. */
-    bool first_pass = !evidence->routine.steps && pass_of(scene, scene.moment->site);
-    finding->marginal = first_pass ? finding->bytes - sums->shortfall < sums->room / 10
-                                   : rule_is_marginal(evidence, finding->bytes);
+    bool climbing = !rule_nearly_fits(evidence) && pass_of(scene, scene.moment->site).key;
+    finding->marginal = climbing ? finding->bytes - sums->shortfall < sums->room / 10
+                                 : rule_is_marginal(evidence, finding->bytes);
     SAY(finding->summary,
         "PyTorch had %s idle, but in holes between live tensors, and none was large enough. "
         "Without holes, the %s live and the %s asked for would fit %s with %s to spare.",

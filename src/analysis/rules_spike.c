@@ -8,24 +8,32 @@
 
 enum { STEADY_STEPS = 3, STEPS_AFTER_SPIKE = 5 };
 
+/* One site's requests. */
 struct usual {
-    uint64_t size;  /* the site's largest block before the last climb; 0 if it made none */
-    uint64_t since; /* and in it */
+    uint64_t largest; /* so far */
+    uint64_t jump;    /* in the last climb, the first that was over twice any before; or 0 */
+    uint64_t before;  /* the largest before that one; 0 if the site is new */
 };
+
+static void note_request(struct usual *usual, uint64_t size, bool in_last_climb)
+{
+    if (in_last_climb && !usual->jump && size / 2 + size % 2 > usual->largest)
+        *usual = (struct usual){.jump = size, .before = usual->largest};
+    usual->largest = max_u64(usual->largest, size);
+}
 
 static struct usual *usual_sizes(const struct evidence *evidence)
 {
     const struct history *history = evidence->history;
+    const uint32_t *calls = history->calls;
     struct usual *usual = NEW(struct usual, evidence->scene.device->site_count);
-    for (size_t i = history->exact; i < history->count; i++) {
-        const struct beat *beat = &history->beats[i];
-        uint64_t *largest =
-            i < evidence->routine.climb ? &usual[beat->site].size : &usual[beat->site].since;
-        if (beat->type == EVENT_ALLOC)
-            *largest = max_u64(*largest, beat->size);
-    }
-    struct usual *failed = &usual[evidence->scene.moment->site];
-    failed->since = max_u64(failed->since, evidence->sums->request);
+    for (size_t i = history->exact; i < history->count; i++)
+        if (history->beats[i].type == EVENT_ALLOC)
+            note_request(&usual[calls[history->beats[i].site]], history->beats[i].size,
+                         i >= evidence->routine.climb);
+    note_request(&usual[calls[evidence->scene.moment->site]], evidence->sums->request, true);
+    for (uint32_t site = 0; site < evidence->scene.device->site_count; site++)
+        usual[site] = usual[calls[site]];
     return usual;
 }
 
@@ -35,7 +43,7 @@ static struct holders oddities(const struct evidence *evidence, const struct usu
     struct scene scene = evidence->scene;
     struct holder *by_site = NEW(struct holder, scene.device->site_count);
     for (uint32_t site = 0; site < scene.device->site_count; site++)
-        if (scene_counts(scene, site) && usual[site].since > 2 * usual[site].size)
+        if (scene_counts(scene, site) && usual[site].jump)
             by_site[site].bytes = scene_tally(scene, site).bytes +
                                   (site == scene.moment->site ? evidence->sums->request : 0);
     return holders_from(by_site, scene.device->site_count);
@@ -46,19 +54,19 @@ static void describe_outlier(const struct evidence *evidence, uint32_t site, str
 {
     struct phrase at = place_at(evidence->scene, site);
     SAY(finding->summary, "After %s%s that needed at most %s, one was different: ",
-        evidence->history->exact ? "at least " : "",
+        evidence->history->exact ? "at least " : "about ",
         phrase_count(evidence->routine.steps, "steady step").text,
         SIZE(evidence->routine.swing.high));
-    if (usual.size) {
-        SAY(finding->summary, "it asked for %s%s, where the most before was %s.", SIZE(usual.since),
-            at.text, SIZE(usual.size));
+    if (usual.before) {
+        SAY(finding->summary, "it asked for %s%s, where the most before was %s.",
+            SIZE(usual.largest), at.text, SIZE(usual.before));
         SAY(finding->fix, "Bound the size of one step's input: truncate, split or skip the longest "
                           "samples, or batch by size and not by count.");
     } else {
         SAY(finding->summary, "code that those steps did not run asked for %s%s.",
-            SIZE(usual.since), at.text);
+            SIZE(usual.largest), at.text);
         SAY(finding->fix, "Make that work smaller, or free the last step's memory before it.");
-        if (pass_of(evidence->scene, site)) {
+        if (pass_of(evidence->scene, site).forward) {
             SAY(finding->fix, " If it is an evaluation, use a smaller batch and run it under:");
             SAY(finding->paste, "with torch.no_grad():");
         }
@@ -195,6 +203,17 @@ static bool is_early(const struct history *history, const struct routine *after)
     return 2 * history_cycles(history, 0, after->climb, after->swing) <= after->steps;
 }
 
+/* An attempt that climbed until it was refused shows the size of the memory, not a need. */
+static bool was_refused_near(const struct history *history, size_t end, uint64_t peak)
+{
+    for (const struct beat *beat = history->beats; beat < history->beats + end; beat++)
+        if (beat->type == EVENT_REFUSAL && beat->live >= peak - peak / 3)
+            return true;
+    const struct trace_lane *lane = &history->scene.device->lane;
+    const struct trace_moment *first = &lane->moments[MOMENT_FIRST_FAILURE];
+    return first->epoch && trace_live(lane->flags, &first->usage) >= peak - peak / 3;
+}
+
 /* The line that held most at the peak beyond what it holds in the steady steps. */
 static struct holder spike_maker(const struct history *history, size_t from)
 {
@@ -250,14 +269,15 @@ bool rule_startup_spike(const struct evidence *evidence, struct finding *finding
     struct scene scene = evidence->scene, peak = scene_peak(scene.trace, scene.device);
     size_t end = end_of_spike(history, scene_live(peak));
     struct routine after = routine_after(history, end);
-    if (!end || after.steps < STEPS_AFTER_SPIKE || !is_early(history, &after))
+    if (!end || after.steps < STEPS_AFTER_SPIKE || !is_early(history, &after) ||
+        was_refused_near(history, end, scene_live(peak)))
         return false;
     struct holder maker = spike_maker(history, end);
     finding->bytes = excess(scene_live(peak), after.swing.high);
     SAY(finding->summary,
-        "It needed %s as it started, and never more than %s in the %s%s since. Of the difference, "
+        "It needed %s as it started, and never more than %s in %s%s since. Of the difference, "
         "%s was allocated%s.",
-        SIZE(scene_live(peak)), SIZE(after.swing.high), history->exact ? "at least " : "",
+        SIZE(scene_live(peak)), SIZE(after.swing.high), history->exact ? "at least " : "about ",
         phrase_count(after.steps, "step").text, SIZE(min_u64(maker.bytes, finding->bytes)),
         scene.device->sites[maker.site].stack ? place_at(scene, maker.site).text
                                               : " with no stack");

@@ -19,20 +19,24 @@ static bool begins_pass(const struct frame *frame)
     return frame->folded && !strcmp(frame->function, "from_pretrained");
 }
 
-uint64_t pass_of(struct scene scene, uint32_t site)
+struct pass pass_of(struct scene scene, uint32_t site)
 {
     uint32_t stack = scene.device->sites[site].stack;
     if (frames_backward(scene.trace, stack))
-        return hash_seed(0);
+        return (struct pass){hash_seed(0), false};
     struct frames *frames = need(frames_of(scene.trace, stack, FRAMES_RECORDED));
-    const struct frame *frame = frames->items + frames->count;
+    struct pass pass = {0};
     uint64_t key = hash_seed(1);
-    for (; frame > frames->items && !begins_pass(frame - 1); frame--)
-        key = hash_word(hash_bytes(key, frame[-1].function, strlen(frame[-1].function)),
-                        frame[-1].line);
-    key = frame > frames->items ? key : 0;
+    for (const struct frame *frame = frames->items + frames->count; frame-- > frames->items;) {
+        key = hash_bytes(key, frame->function, strlen(frame->function));
+        if (begins_pass(frame)) {
+            pass = (struct pass){key, strstr(frame->function, "_call_")};
+            break;
+        }
+        key = hash_word(key, frame->line);
+    }
     free(frames);
-    return key;
+    return pass;
 }
 
 /* The allocations of a stretch that all belong to one call site's passes, or one that does not. */
@@ -44,25 +48,29 @@ struct stretch {
 
 struct walk {
     const struct history *history;
-    uint64_t *passes; /* for each site; UINT64_MAX until it is looked up */
+    struct {
+        bool known;
+        struct pass pass;
+    } * sites;
 };
 
-static uint64_t pass_at(const struct walk *walk, uint32_t site)
+static struct pass pass_at(const struct walk *walk, uint32_t site)
 {
-    if (walk->passes[site] == UINT64_MAX)
-        walk->passes[site] = pass_of(walk->history->scene, site);
-    return walk->passes[site];
+    if (!walk->sites[site].known)
+        walk->sites[site].pass = pass_of(walk->history->scene, site);
+    walk->sites[site].known = true;
+    return walk->sites[site].pass;
 }
 
 static struct stretch stretch_from(const struct walk *walk, size_t first)
 {
     const struct beat *beats = walk->history->beats;
     struct stretch stretch = {first + 1, beats[first].site, 1, 1};
-    uint64_t pass = pass_at(walk, stretch.entry);
+    uint64_t pass = pass_at(walk, stretch.entry).key;
     for (size_t i = first + 1; pass && i < walk->history->count; i++) {
         if (beats[i].type != EVENT_ALLOC)
             continue;
-        if (pass_at(walk, beats[i].site) != pass)
+        if (pass_at(walk, beats[i].site).key != pass)
             break;
         stretch.end = i + 1;
         stretch.allocations++;
@@ -89,8 +97,7 @@ static uint64_t blocks_at_start(const struct history *history)
 
 uint32_t *steps_turns(const struct history *history)
 {
-    size_t sites = history->scene.device->site_count;
-    struct walk walk = {history, memset(NEW(uint64_t, sites), 0xff, sites * sizeof(uint64_t))};
+    struct walk walk = {history, NEW(typeof(*walk.sites), history->scene.device->site_count)};
     uint32_t *turns = NEW(uint32_t, history->count), turn = 0;
     uint64_t blocks = blocks_at_start(history);
     struct stretch stretch = {0};
@@ -100,7 +107,8 @@ uint32_t *steps_turns(const struct history *history)
         bool fresh = beat->type == EVENT_ALLOC && i >= stretch.end;
         if (fresh) {
             stretch = stretch_from(&walk, i);
-            repeats = steps_outrun_weights(stretch.entries, stretch.allocations, blocks);
+            repeats = pass_at(&walk, beat->site).forward &&
+                      steps_outrun_weights(stretch.entries, stretch.allocations, blocks);
         }
         if (fresh || (beat->type == EVENT_ALLOC && repeats && beat->site == stretch.entry)) {
             turn += fallen;
@@ -110,6 +118,6 @@ uint32_t *steps_turns(const struct history *history)
         blocks = excess(blocks + (beat->type == EVENT_ALLOC), beat->type == EVENT_FREE);
         turns[i] = turn;
     }
-    free(walk.passes);
+    free(walk.sites);
     return turns;
 }

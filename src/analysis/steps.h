@@ -8,10 +8,15 @@
 
 /*
  * A pass is one call of the program's into something that works through a model: a module's
- * forward, backward, an optimizer, or loading. Returns a key for the call that a site's
- * allocations are made in, or 0 if they are made in none.
+ * forward, backward, an optimizer, or loading.
  */
-uint64_t pass_of(struct scene scene, uint32_t site);
+struct pass {
+    uint64_t key; /* the same for each call from one place; 0 if there is no pass */
+    bool forward;
+};
+
+/* The pass that a site's allocations are made in. */
+struct pass pass_of(struct scene scene, uint32_t site);
 
 /*
  * A loop that only calls a model looks like one call of a deeper model, unless that would take

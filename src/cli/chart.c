@@ -38,12 +38,14 @@ void chart_show(const struct page *page, const struct chart *chart)
     uint64_t top = 0;
     for (size_t column = 0; column < CHART_COLUMNS; column++)
         top = max_u64(top, chart->columns[column].high);
-    if (!top || chart->to <= chart->from)
+    if (!top || chart->events == 1)
         return;
     fputc('\n', page->out);
     page_print(page, INK_BOLD, "Live memory");
-    page_print(page, INK_FAINT, " over %s (%s comes and goes)\n",
-               phrase_duration(chart->to - chart->from).text, page->unicode ? "░" : ":");
+    page_print(page, INK_FAINT, " over %s%s (%s comes and goes)\n",
+               chart->events ? phrase("%s in ", phrase_count(chart->events, "event").text).text
+                             : "",
+               phrase_duration(chart->duration).text, page->unicode ? "░" : ":");
     for (int row = ROWS - 1; row >= 0; row--) {
         char line[4 * CHART_COLUMNS + 1], *end = line;
         for (size_t column = 0; column < CHART_COLUMNS; column++)

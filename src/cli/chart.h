@@ -8,5 +8,5 @@
 /* `part` of `whole`, where all of it would take `width` columns, at most 60. */
 struct phrase chart_bar(const struct page *page, uint64_t part, uint64_t whole, int width);
 
-/* With its heading. Shows nothing if nothing was ever live. */
+/* With its heading. Shows nothing if there is no shape to show. */
 void chart_show(const struct page *page, const struct chart *chart);

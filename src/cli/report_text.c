@@ -11,11 +11,20 @@
 #include <string.h>
 
 enum { INDENT = 2, MOST_HOLDERS = 5, MOST_PROCESSES = 6, BAR_WIDTH = 30, WIDEST_PLACE = 44 };
+enum { TEXT_COLUMN = 15, PLACE_COLUMN = 29 };
 
 static void paragraph(const struct page *page, const char *text)
 {
     fprintf(page->out, "%*s", INDENT, "");
     page_wrap(page, INDENT, text);
+}
+
+/* Ends a line that has reached `column` with `aside`, if there is room for it. */
+static void end_line(const struct page *page, int column, int pad, const char *aside)
+{
+    if (*aside && column + pad + page_columns(SAFE(aside)) <= page->width)
+        page_print(page, INK_FAINT, "%*s%s", pad, "", aside);
+    fputc('\n', page->out);
 }
 
 static void heading(const struct page *page, const char *title, const char *aside)
@@ -29,7 +38,7 @@ static struct phrase ending_of(const struct trace *trace)
 {
     int signal = process_signal(trace);
     if (trace->ending == ENDING_EXITED)
-        return phrase("exited with status %d", trace->header.status);
+        return phrase("exited with %d", trace->header.status);
     if (signal)
         return phrase("killed by %s", phrase_signal(signal).text);
     return phrase("%s", trace->ending == ENDING_RUNNING ? "still running" : "killed");
@@ -44,9 +53,11 @@ static void show_verdict(const struct page *page, const struct verdict *verdict)
     page_print(page, failed || cause == CAUSE_HOST_OOM ? INK_RED : ink, "%s", cause_name(cause));
     page_print(page, INK_BOLD, ": %s", place_of_process(scene.trace).text);
     if (failed)
-        page_print(page, INK_PLAIN, " ran out of memory on GPU %u after %s; %s\n",
-                   scene.device->index, phrase_duration(scene_time(scene)).text,
-                   ending_of(scene.trace).text);
+        page_print(page, INK_PLAIN, " ran out of %s after %s; %s\n",
+                   cause == CAUSE_PINNED_HOST
+                       ? "pinned memory"
+                       : phrase("memory on GPU %u", scene.device->index).text,
+                   phrase_duration(scene_time(scene)).text, ending_of(scene.trace).text);
     else
         page_print(page, INK_PLAIN, ", %s after %s\n", ending_of(scene.trace).text,
                    phrase_duration(process_duration(scene.trace)).text);
@@ -55,25 +66,25 @@ static void show_verdict(const struct page *page, const struct verdict *verdict)
 
 static void show_other_causes(const struct page *page, const struct verdict *verdict)
 {
-    for (size_t i = 1; i < verdict->count; i++)
-        page_print(page, INK_FAINT, "%s%s (%s)%s", i == 1 ? "  Also: " : "",
-                   cause_name(verdict->findings[i].cause), SIZE(verdict->findings[i].bytes),
-                   i + 1 < verdict->count ? ", " : "");
-    if (verdict->count > 1)
-        fputc('\n', page->out);
+    for (const struct finding *f = verdict->findings + 1; f < verdict->findings + verdict->count;
+         f++)
+        page_print(page, INK_FAINT, "  Also %s: %s%s\n", cause_name(f->cause), SIZE(f->bytes),
+                   f->marginal ? ", enough for this request but perhaps not the next" : "");
 }
 
 static void show_arithmetic(const struct page *page, struct scene scene, const struct sums *sums)
 {
-    bool on_host = scene_refusal(scene)->kind == KIND_PINNED;
+    struct phrase at = place_at(scene, scene.moment->site);
     fputc('\n', page->out);
     page_print(page, INK_PLAIN, "  %11s  asked for", SIZE(sums->request));
-    page_print(page, INK_CYAN, "%s", place_at(scene, scene.moment->site).text);
-    bool rounded = !on_host && sums->shortfall && sums->needed - sums->request > sums->needed / 200;
-    page_print(page, INK_FAINT, "%s\n",
-               rounded ? phrase(", which takes %s", SIZE(sums->needed)).text : "");
-    if (on_host || !sums->shortfall || !sums->room)
+    page_print(page, INK_CYAN, "%s", at.text);
+    end_line(page, TEXT_COLUMN + (int)strlen("asked for") + page_columns(SAFE(at.text)), 2,
+             place_context(scene, scene.moment->site).text);
+    if (scene_refusal(scene)->kind == KIND_PINNED || !sums->shortfall || !sums->room)
         return;
+    if (strcmp(SIZE(sums->needed), SIZE(sums->request)) != 0 && sums->needed > sums->request)
+        page_print(page, INK_PLAIN, "  %11s  once rounded up by the allocator\n",
+                   SIZE(sums->needed));
     page_print(page, INK_PLAIN, "  %11s  free %s %s\n", SIZE(sums->needed - sums->shortfall),
                sums->bound == BOUND_CARD ? "on" : "under", sums_bound_phrase(sums).text);
     page_print(page, INK_PLAIN, "  %11s  short\n", SIZE(sums->shortfall));
@@ -113,25 +124,25 @@ static void show_ledger(const struct page *page, struct scene scene, const struc
                    sums_part_label(scene, sums, part));
         page_print(page, part == PART_FREE ? INK_FAINT : INK_CYAN, "%s\n", bar.text);
     }
-    page_print(page, INK_BOLD, "  %11s  in all", SIZE(total));
+    page_print(page, INK_BOLD, "  %11s  %s", SIZE(total),
+               total == scene_usage(scene)->limit ? "the limit"
+               : total == sums->card              ? "the card"
+                                                  : "in all");
     if (limited)
         show_rest_of_card(page, scene, sums);
     else
         fputc('\n', page->out);
 }
 
-static void show_holder(const struct page *page, struct scene scene, struct holder holder,
-                        int width)
+static void show_holder(const struct page *page, struct scene scene, struct holder line, int width)
 {
-    struct phrase place = place_of(scene, holder.site), through = place_through(scene, holder.site);
-    page_print(page, INK_PLAIN, "  %11s  %12s  ", SIZE(holder.bytes),
-               phrase_count(holder.blocks, scene_has_tensors(scene) ? "tensor" : "block").text);
+    struct phrase place = place_of(scene, line.site);
+    int columns = page_columns(SAFE(place.text));
+    page_print(page, INK_PLAIN, "  %11s  %12s  ", SIZE(line.bytes),
+               phrase_count(line.blocks, scene_has_tensors(scene) ? "tensor" : "block").text);
     page_print(page, INK_CYAN, "%s", *place.text ? place.text : "(no stack was recorded)");
-    int columns = page_columns(SAFE(place.text)), pad = (int)excess(width, columns);
-    bool fits = 29 + columns + pad + 6 + page_columns(through.text) <= page->width;
-    if (*through.text && fits)
-        page_print(page, INK_FAINT, "%*s  via %s", pad, "", through.text);
-    fputc('\n', page->out);
+    end_line(page, PLACE_COLUMN + columns, (int)excess(width, columns) + 2,
+             place_context_of_line(scene, line).text);
 }
 
 static void show_holders(const struct page *page, struct scene scene)

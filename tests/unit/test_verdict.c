@@ -1,0 +1,162 @@
+/* Verdicts on runs of six hours, recorded by the real lane against a clock that the test moves. */
+#include "analysis/verdict.h"
+#include "trace/file.h"
+#include "trace/lane.h"
+
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <cmocka.h>
+
+#define LIMIT (8 * GIB)
+
+enum { STEPS = 6 * 3600, EPOCH = 600 }; /* a step takes a second */
+enum { WEIGHTS = 1, ACTIVATIONS, SUSPECT };
+
+static uint64_t now = SECOND;
+static struct lane lane;
+
+int clock_gettime(clockid_t clock, struct timespec *time)
+{
+    (void)clock;
+    now += 1000;
+    *time = (struct timespec){(time_t)(now / SECOND), (long)(now % SECOND)};
+    return 0;
+}
+
+struct held {
+    struct lane_block block;
+    uint32_t slot;
+};
+
+/* A refusal ends the job. */
+static struct held take(uint64_t size, uint32_t stack)
+{
+    struct trace_usage *usage = &lane.state->usage;
+    if (usage->held + size > LIMIT) {
+        lane_refusal(&lane,
+                     (struct trace_refusal){size, UINT64_MAX, 0, KIND_PLAIN, REFUSED_BY_LIMIT},
+                     (struct stack){stack, stack});
+        trace_file_exit(1);
+        _exit(0);
+    }
+    usage->held += size;
+    struct lane_block block = {lane.events + 1, size, KIND_PLAIN, 0};
+    return (struct held){block, lane_alloc(&lane, block, (struct stack){stack, stack})};
+}
+
+static void give_back(struct held held)
+{
+    lane.state->usage.held -= held.block.size;
+    lane_free(&lane, held.block, held.slot);
+}
+
+static void step(uint64_t size)
+{
+    struct held first = take(size, ACTIVATIONS), second = take(size, ACTIVATIONS);
+    now += SECOND;
+    give_back(second);
+    give_back(first);
+}
+
+/* Runs `extra` before each step, in a process of its own since a process has one trace. */
+static const struct finding *judge(void (*extra)(int))
+{
+    static struct verdict verdict;
+    struct options options = {.ring_bytes = 16 * KIB, .dir = "/tmp/gpucap-verdict-XXXXXX"};
+    assert_non_null(mkdtemp(options.dir));
+    if (!fork()) {
+        trace_file_open(&options, 0);
+        lane_open(&lane, 0, (uint8_t[UUID_BYTES]){0}, "card", 80 * GIB);
+        lane.state->usage.limit = LIMIT;
+        take(GIB, WEIGHTS);
+        for (int number = 0; number < STEPS; number++) {
+            extra(number);
+            step(GIB);
+        }
+        trace_file_exit(0);
+        _exit(0);
+    }
+    wait(NULL);
+    struct job job;
+    assert_int_equal(job_open(options.dir, &(struct listener){0}, &job, &(struct trace_error){0}),
+                     0);
+    assert_in_range(job.traces[0]->devices->events_in_ring, 1, EPOCH);
+    verdict_of(&job, &verdict);
+    assert_int_equal(verdict.count, 1);
+    unlink(job.traces[0]->path);
+    rmdir(options.dir);
+    job_close(&job);
+    return verdict.findings;
+}
+
+static void keep_a_block_each_epoch(int number)
+{
+    if (number % EPOCH == EPOCH / 2)
+        take(146 * MIB, SUSPECT);
+}
+
+static void a_leak_of_one_block_an_epoch_is_found(void **state)
+{
+    (void)state;
+    const struct finding *finding = judge(keep_a_block_each_epoch);
+    assert_int_equal(finding->cause, CAUSE_LEAK);
+    assert_int_equal(finding->bytes, 36 * 146 * MIB);
+    assert_non_null(strstr(finding->summary, "146.00 MiB a step"));
+    assert_non_null(strstr(finding->summary, "5 h 50 min"));
+}
+
+static void fill_a_cache_early_and_fail_late(int number)
+{
+    if (number < 20)
+        take(200 * MIB, SUSPECT);
+    if (number == STEPS - 1)
+        step(2 * GIB);
+}
+
+static void a_cache_that_filled_at_the_start_is_no_leak(void **state)
+{
+    (void)state;
+    assert_int_equal(judge(fill_a_cache_early_and_fail_late)->cause, CAUSE_TOO_BIG);
+}
+
+static void spike_first(int number)
+{
+    if (!number)
+        give_back(take(6 * GIB, SUSPECT));
+}
+
+static void a_spike_in_the_first_second_is_found(void **state)
+{
+    (void)state;
+    const struct finding *finding = judge(spike_first);
+    assert_int_equal(finding->cause, CAUSE_STARTUP_SPIKE);
+    assert_int_equal(finding->bytes, 4 * GIB);
+}
+
+static void spike_halfway(int number)
+{
+    spike_first(number - STEPS / 2);
+}
+
+static void a_spike_in_the_fourth_hour_is_not_of_the_start(void **state)
+{
+    (void)state;
+    assert_int_equal(judge(spike_halfway)->cause, CAUSE_NONE);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_leak_of_one_block_an_epoch_is_found),
+        cmocka_unit_test(a_cache_that_filled_at_the_start_is_no_leak),
+        cmocka_unit_test(a_spike_in_the_first_second_is_found),
+        cmocka_unit_test(a_spike_in_the_fourth_hour_is_not_of_the_start),
+    };
+    return cmocka_run_group_tests_name("verdict", tests, NULL, NULL);
+}
