@@ -133,10 +133,11 @@ static void check_contexts(void)
 
 static void check_reset(void)
 {
+    launch(1, 0, cudaSuccess);
+
     size_t before = free_bytes();
 
     allocate(64 * MIB);
-    launch(1, 0, cudaSuccess);
     OK(cudaDeviceReset());
     EXPECT(!primary_is_active(0));
     launch(1, 0, cudaSuccess);
