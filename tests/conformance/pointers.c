@@ -22,7 +22,6 @@ static void check_range(CUdeviceptr address, CUdeviceptr base, size_t size)
 
 TEST(a_native_pointer_names_its_block_and_context)
 {
-    CUmemGenericAllocationHandle chunk;
     CUdeviceptr block = allocate(1000), inside = block + 100;
     check_range(inside, block, 1000);
     assert_int_equal(ASK(RANGE_START_ADDR, inside), block);
@@ -34,7 +33,13 @@ TEST(a_native_pointer_names_its_block_and_context)
     assert_true(ASK(IS_LEGACY_CUDA_IPC_CAPABLE, inside) && ASK(MAPPED, inside));
     assert_false(ASK(ALLOWED_HANDLE_TYPES, inside) || ASK(MEMPOOL_HANDLE, inside) ||
                  ASK(IS_MANAGED, inside));
-    FAILS(INVALID_VALUE, cuMemRetainAllocationHandle(&chunk, (void *)block));
+}
+
+TEST(only_mapped_memory_has_a_chunk_to_retain)
+{
+    CUmemGenericAllocationHandle chunk;
+    OK(cuMemRetainAllocationHandle(&chunk, (void *)mapped(1)));
+    FAILS(INVALID_VALUE, cuMemRetainAllocationHandle(&chunk, (void *)allocate(KIB)));
 }
 
 TEST(a_small_blocks_mapping_is_its_page)

@@ -4,7 +4,7 @@
 #include "../sim/kernels.h"
 #include "conformance.h"
 
-#define DELAY_NS 300000000
+enum { DEVICES = 2, DELAY_NS = 300000000 };
 
 union enclosure {
     struct cmsghdr header;
@@ -42,7 +42,7 @@ static CUdevice current_device(void)
 }
 
 /* Loaded and run once in advance, because a first launch may wait for the whole device. */
-static CUfunction slow_fills[2];
+static CUfunction slow_fills[DEVICES];
 
 static void launch(CUstream stream, CUdeviceptr address, uint64_t words, uint32_t value,
                    uint64_t delay)
@@ -58,7 +58,7 @@ void set_word_slowly(CUstream stream, CUdeviceptr address, uint32_t value)
 
 CUcontext use_device(CUdevice device)
 {
-    static CUcontext contexts[COUNT(slow_fills)];
+    static CUcontext contexts[DEVICES];
     CUmodule module;
     if (!contexts[device])
         OK(cuDevicePrimaryCtxRetain(&contexts[device], device));

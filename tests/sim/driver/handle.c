@@ -16,9 +16,10 @@ static size_t cell_size(const struct handles *handles)
 static void add_slab(struct handles *handles)
 {
     int index = 0;
-    while (handles->slabs[index])
-        index++;
-    size_t cells = (size_t)FIRST_SLAB_CELLS << index;
+    size_t cells = FIRST_SLAB_CELLS;
+    for (; handles->slabs[index]; index++)
+        cells *= 2;
+    // NOLINTNEXTLINE(clang-analyzer-optin.portability.UnixAPI): a cell is never empty
     char *slab = must(calloc(cells, cell_size(handles)));
     while (cells--)
         handle_free(handles, ((struct cell *)(slab + cells * cell_size(handles)))->object);

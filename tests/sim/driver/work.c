@@ -208,10 +208,11 @@ void work_mark(struct point *stored, struct context *context)
     struct queue *marker = context->root->has_work ? queue_new(NULL, false) : NULL;
     if (marker)
         work_gather(marker, context, false);
-    point_assign(stored, queue_end(marker));
-    queue_drop(marker);
+    queue_drop(stored->queue);
+    *stored = queue_end(marker);
 }
 
+// NOLINTBEGIN(clang-analyzer-unix.Malloc): it follows neither reference counts nor unlisting
 void work_finish(struct context *context)
 {
     struct point end = {0};
@@ -223,3 +224,4 @@ void work_finish(struct context *context)
         if (mark_idle(queue))
             queue_drop(queue);
 }
+// NOLINTEND(clang-analyzer-unix.Malloc)
