@@ -127,6 +127,8 @@ static void commit(struct lane *lane, struct trace_event *event)
     if (likely(page)) {
         page->events[page->count] = *event;
         STORE(page->count, page->count + 1); /* for the reader */
+        /* The ring is larger than the caches, and the unlock would wait for a store that missed. */
+        __builtin_prefetch((char *)&page->events[page->count] + 2 * sizeof(*event), 1);
     }
     /* The tables must not change first: death is like a signal, at any instruction. */
     __atomic_signal_fence(__ATOMIC_SEQ_CST);
