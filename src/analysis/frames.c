@@ -57,6 +57,15 @@ static const char *package_of(const char *file)
     return after(file, ANY_OF(python_marks)) ? "python" : "";
 }
 
+/* Nobody wrote a dataclass's __init__, or the launcher that pip puts in bin. */
+static bool is_boilerplate(const struct frame *frame)
+{
+    const char *launcher = strstr(frame->file, "/bin/");
+    if (launcher && !strpbrk(launcher + strlen("/bin/"), "/."))
+        return !strcmp(frame->function, "<module>");
+    return !strcmp(frame->file, "<string>") && !strcmp(frame->function, "__init__");
+}
+
 static const char *text_of(const struct trace *trace, uint32_t id)
 {
     const char *text = trace_note_string(trace, id, NOTE_TEXT, 0);
@@ -93,7 +102,7 @@ static bool next_python(struct climb *climb, struct frame *frame)
                             .file = text_of(climb->trace, line->file),
                             .line = line->line,
                             .python = true};
-    frame->library = package_of(frame->file);
+    frame->library = is_boilerplate(frame) ? "python" : package_of(frame->file);
     frame->folded = *frame->library;
     return true;
 }

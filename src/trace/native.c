@@ -127,21 +127,19 @@ static int describe_if_holder(struct dl_phdr_info *binary, size_t size, void *da
     return 1;
 }
 
-/* The loader gives the program no name, and a library the one that it was asked for by. */
-static void make_absolute(char path[PATH_MAX])
+/* The loader gives the program no name, and a library whatever link or relative path led to it. */
+static void resolve(char path[PATH_MAX])
 {
-    char absolute[PATH_MAX];
-    if (*path == '/')
-        return;
-    if (realpath(*path ? path : "/proc/self/exe", absolute))
-        memcpy(path, absolute, strlen(absolute) + 1);
+    char real[PATH_MAX];
+    if (realpath(*path ? path : "/proc/self/exe", real))
+        memcpy(path, real, strlen(real) + 1);
 }
 
-static uint32_t record_module(struct search *search)
+static uint32_t record_new_module(struct search *search)
 {
     struct trace_module *module = &search->note.module;
     struct stat status;
-    make_absolute(search->note.path);
+    resolve(search->note.path);
     if (!module->build_id_bytes && !stat(search->note.path, &status)) {
         module->size = status.st_size;
         module->modified = trace_modified(&status.st_mtim);
@@ -149,13 +147,20 @@ static uint32_t record_module(struct search *search)
     return intern(NOTE_MODULE, &search->note, sizeof(*module) + strlen(search->note.path) + 1);
 }
 
-static uint32_t record_new_frame(uint32_t outer, const void *address)
+static uint32_t record_module(struct search *search, uint64_t unloads)
+{
+    uint64_t words[] = {search->base, unloads};
+    uint64_t id, key = hash_bytes(NOTE_MODULE, words, sizeof(words));
+    return memo_find(key, &id) ? id : memo_add(key, record_new_module(search));
+}
+
+static uint32_t record_new_frame(uint32_t outer, const void *address, uint64_t unloads)
 {
     struct search search;
     struct trace_address frame = {.outer = outer, .offset = (uintptr_t)address};
     search.address = address;
     if (dl_iterate_phdr(describe_if_holder, &search)) {
-        frame.module = record_module(&search);
+        frame.module = record_module(&search, unloads);
         frame.offset -= search.base;
         if (!frame.module)
             return 0;
@@ -167,7 +172,7 @@ static uint32_t record_frame(uint32_t outer, const void *address, uint64_t unloa
 {
     uint64_t words[] = {outer, (uintptr_t)address, unloads};
     uint64_t id, key = hash_bytes(NOTE_ADDRESS, words, sizeof(words));
-    return memo_find(key, &id) ? id : memo_add(key, record_new_frame(outer, address));
+    return memo_find(key, &id) ? id : memo_add(key, record_new_frame(outer, address, unloads));
 }
 
 static bool is_ours(const void *address)

@@ -153,6 +153,22 @@ def test_library_frames_are_folded_and_the_user_is_blamed(machine):
     assert place(stack["blame"]) == ("<module>", "job.py", 2)
 
 
+def test_an_installed_program_is_blamed_rather_than_its_launcher(machine):
+    package = machine.folder / "site-packages"
+    package.mkdir()
+    (machine.folder / "bin").mkdir()
+    source = """
+        import dataclasses, gpu
+        @dataclasses.dataclass
+        class Cache:
+            def __post_init__(self): gpu.report_tensor(1, 1, 0, 0, 1)
+    """
+    script(machine, source, name=package / "server.py")
+    command = script(machine, "import server; server.Cache()", name=machine.folder / "bin/serve")
+    machine.run(*command, PYTHONPATH=f"{package}:{machine.folder}")
+    assert place(stacks(show(machine))[1]["blame"]) == ("__post_init__", "server.py", 4)
+
+
 def test_a_backward_thread_is_charged_to_the_caller_of_backward(machine):
     source = f"""
         import ctypes, threading, gpu
@@ -202,6 +218,12 @@ def test_a_library_loaded_where_another_was_gets_its_own_name(machine):
     assert [found[size]["asker"] for size in (1, 2, 3, 4)] == ["first.so", "second.so"] * 2
     assert found[2]["frames"][1]["function"] == "second"
     assert found[1]["id"] == found[3]["id"]
+
+
+def test_a_library_is_known_by_its_file_and_not_by_a_link(machine):
+    (machine.folder / "latest.so").symlink_to(PARTS / "second.so")
+    machine.run(PARTS / "loader", machine.folder / "latest.so", "second")
+    assert stacks(show(machine))[1]["asker"] == "second.so"
 
 
 @pytest.mark.parametrize("name", ["second", "anonymous"])  # with a build id, and without
