@@ -1,6 +1,7 @@
 #include "device/backing.h"
 
 #include "device/mode.h"
+#include "heap/packed.h"
 
 #include <errno.h>
 
@@ -149,6 +150,8 @@ static int map_charged(struct context *context, uint64_t address, uint64_t bytes
         return result == CUDA_ERROR_OUT_OF_MEMORY ? -ENOMEM : -EIO;
     }
     *out = handle;
+    if (!context->handle) /* a pool keeps what its threshold says, however full the card */
+        return 0;
     uint64_t free = device_card_free(device);
     STORE(device->ceiling,
           free == UINT64_MAX ? free : excess(cap_held(&device->cap) + free, HEADROOM));
@@ -217,7 +220,9 @@ bool backing_create(struct context *context)
         return false;
     }
     device_lock(device);
-    STORE(context->heap, heap_create(&operations, context, device->page));
+    STORE(context->heap, context->handle ? heap_create(&operations, context, device->page)
+                                         : packed_create(&operations, context, device->page,
+                                                         device->cap.card->total));
     device_unlock(device);
     return context->heap;
 }

@@ -68,8 +68,10 @@ static uint64_t leave_page(struct device *device, const struct block *block)
 
 static struct lane_block traced(const struct block *block)
 {
-    return (struct lane_block){
-        .address = block->entry.key & ~ARRAY_KEY(0), .size = block->size, .kind = block->kind};
+    return (struct lane_block){.address = block->entry.key & ~ARRAY_KEY(0),
+                               .size = block->size,
+                               .kind = block->kind,
+                               .stream = block->stream};
 }
 
 static bool is_on_shared_page(const struct block *block)
@@ -161,7 +163,7 @@ CUresult blocks_conclude(const struct leaving *leaving, CUresult result)
     return result;
 }
 
-static void forget_locked(struct device *device, struct block *block)
+void blocks_forget_locked(struct device *device, struct block *block)
 {
     struct leaving leaving;
     blocks_take_out_locked(device, block, &leaving);
@@ -172,7 +174,7 @@ void blocks_forget_stale_locked(struct device *device, uint64_t key)
 {
     struct block *stale = map_find(&device->blocks, key);
     if (unlikely(stale))
-        forget_locked(device, stale);
+        blocks_forget_locked(device, stale);
 }
 
 void blocks_bury_locked(struct context *context)
@@ -180,5 +182,5 @@ void blocks_bury_locked(struct context *context)
     struct block *block;
     for (uint32_t cursor = 0; (block = map_next(&context->device->blocks, &cursor));)
         if (block->context == context->index)
-            forget_locked(context->device, block);
+            blocks_forget_locked(context->device, block);
 }

@@ -42,6 +42,9 @@ CUresult blocks_conclude(const struct leaving *leaving, CUresult result);
 /* What a driver's block at this address would add to the charge. */
 uint64_t blocks_cost_locked(struct device *device, uint64_t address, uint64_t size, enum kind kind);
 
+/* For a block that is gone, with nothing left to fail. */
+void blocks_forget_locked(struct device *device, struct block *block);
+
 /* The driver has handed out this key again, so any block of ours there was freed unseen. */
 void blocks_forget_stale_locked(struct device *device, uint64_t key);
 

@@ -4,6 +4,7 @@
 #include "device/context.h"
 #include "device/fence.h"
 #include "device/graphs.h"
+#include "device/ordered.h"
 #include "device/overhead.h"
 #include "device/pools.h"
 #include "driver/symbols.h"
@@ -81,6 +82,17 @@ void cache_missed_locked(struct context *context, uint64_t bytes)
     context->least_idle = 0;
 }
 
+void cache_review(struct context *context)
+{
+    device_lock(context->device);
+    if (!context->held_bytes) {
+        cache_settle_and_unlock(context);
+        return;
+    }
+    device_unlock(context->device);
+    give_back(context);
+}
+
 void cache_after_capture(void)
 {
     each_device (device) {
@@ -103,32 +115,30 @@ static void release_heaps(struct device *device, void (*gather)(struct context *
     pthread_mutex_unlock(&device->grow);
 }
 
-void cache_release(struct device *device)
+static void release(struct device *device, bool wait, bool spares_ordered)
 {
-    release_heaps(device, fence_collect);
-    pools_trim(device, false);
+    release_heaps(device, wait ? fence_drain : fence_collect);
+    if (!spares_ordered)
+        ordered_release(device, 0, wait);
+    pools_trim(device, wait);
     graphs_trim(device);
 }
 
-enum { RELEASE, ASK_GROUP, WAIT, GIVE_UP };
+void cache_release(struct device *device)
+{
+    release(device, false, false);
+}
 
 bool relief_next(struct relief *relief)
 {
     struct device *device = relief->device;
-    while (relief->step < GIVE_UP) {
-        bool asked = false;
-        switch (relief->step++) {
-        case RELEASE:
-            cache_release(device);
+    while (relief->step <= relief->last_step) {
+        enum relief_step step = relief->step++;
+        bool asked = step == RELIEF_ASK_GROUP && cap_ask_others(&device->cap);
+        if (step != RELIEF_ASK_GROUP)
+            release(device, step == RELIEF_WAIT, relief->spares_ordered);
+        if (step == RELIEF_RELEASE)
             overhead_measure(device, false);
-            break;
-        case WAIT: /* last, since a wait can deadlock a collective */
-            release_heaps(device, fence_drain);
-            pools_trim(device, true);
-            break;
-        default:
-            asked = cap_ask_others(&device->cap);
-        }
         /* Another thread's release counts too. */
         uint64_t credits = LOAD(device->credits);
         if (asked || credits != relief->credits) {
@@ -164,11 +174,11 @@ static bool tend(struct device *device, bool decay, bool summoned)
         if (decay)
             decay_locked(context);
         trim_locked(context, allowance_locked(context));
-        more |= needs_janitor_locked(context) || (device->pool_slack && *process.options.group);
+        more |= needs_janitor_locked(context);
         device_unlock(device);
     }
     pthread_mutex_unlock(&device->grow);
-    return more;
+    return more || (*process.options.group && LOAD(device->cap.share->cached));
 }
 
 static bool do_round(uint32_t summons, bool decay)

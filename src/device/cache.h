@@ -15,6 +15,9 @@ void cache_settle_and_unlock(struct context *context);
 /* The heap has had to take this much new memory. */
 void cache_missed_locked(struct context *context, uint64_t bytes);
 
+/* Takes back the held blocks whose work is done, and heeds a limit that has been lowered. */
+void cache_review(struct context *context);
+
 void cache_after_capture(void);
 
 /* Releases what is idle on the device: our chunks, and the driver's pools and graph memory. */
@@ -26,16 +29,21 @@ void cache_wake_janitor(void);
 /* At exit: the janitor makes no more driver calls. */
 void cache_stop(void);
 
-/* The search for room for one request. Each step is more drastic than the one before. */
+/* Waiting comes last, since it can deadlock a collective. */
+enum relief_step { RELIEF_RELEASE, RELIEF_ASK_GROUP, RELIEF_WAIT };
+
+/* The search for room for one request. */
 struct relief {
     struct device *device;
     uint64_t credits;
-    int step;
+    enum relief_step step, last_step;
+    bool spares_ordered; /* the packed heap is the one asking, and trims itself no more than it must
+                          */
 };
 
 static inline struct relief relief_begin(struct device *device)
 {
-    return (struct relief){device, LOAD(device->credits), 0};
+    return (struct relief){device, LOAD(device->credits), RELIEF_RELEASE, RELIEF_WAIT, false};
 }
 
 /* Returns true when the request is worth trying again. Call with no lock held. */

@@ -39,8 +39,8 @@ bool capture_is_open(const struct context *context)
 bool capture_has_stream(CUstream stream)
 {
     CUstreamCaptureStatus status;
-    return capture_any() && !driver.cuStreamIsCapturing(stream, &status) &&
-           status != CU_STREAM_CAPTURE_STATUS_NONE;
+    return unlikely(capture_any()) &&
+           (driver.cuStreamIsCapturing(stream, &status) || status != CU_STREAM_CAPTURE_STATUS_NONE);
 }
 
 bool capture_restricts_thread(void)

@@ -14,6 +14,7 @@ bool capture_is_open(const struct context *context);
 /* Whether a capture forbids this thread the calls that the driver counts as unsafe. */
 bool capture_restricts_thread(void);
 
+/* Whether work on the stream would be captured, or refused because of a capture. */
 bool capture_has_stream(CUstream stream);
 
 /* Turns the null stream into the one that it stands for. */

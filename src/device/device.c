@@ -61,7 +61,7 @@ void device_publish_locked(struct device *device)
     struct ledger_share *share = device->cap.share;
     uint64_t limit = cap_limit(&device->cap);
     usage->held = excess(cap_held(&device->cap), device->leaving);
-    STORE(share->cached, device->idle + device->pool_slack);
+    STORE(share->cached, usage->cached + device->pool_slack);
     if (usage->held > share->peak)
         STORE(share->peak, usage->held);
     if (unlikely(usage->limit != limit)) {
@@ -94,7 +94,7 @@ void device_count_cache_locked(struct context *context)
     context->cached = idle + context->held_bytes;
     context->idle = idle;
     context->least_idle = min_u64(context->least_idle, idle);
-    STORE(device->cap.share->cached, device->idle + device->pool_slack);
+    STORE(device->cap.share->cached, device->lane.state->usage.cached + device->pool_slack);
 }
 
 void device_credit(struct device *device, uint64_t bytes)

@@ -76,7 +76,8 @@ struct block {
     struct map_entry entry; /* its address or handle */
     uint32_t slot;          /* in the lane */
     uint64_t size;          /* as requested */
-    uint64_t serial;        /* never reused on this device */
+    uint64_t serial : 52;   /* never reused on this device */
+    uint64_t stream : 8;    /* if served and stream-ordered, its stream's number */
     uint32_t run;           /* if served, its id in the heap; if stream-ordered, its pool */
     uint16_t context;       /* the one it dies with, by index; 0 if none */
     uint8_t kind;
@@ -97,7 +98,8 @@ struct __attribute__((aligned(128))) device {
     struct map pages; /* the driver's pages that small blocks share */
     uint64_t serials;
     struct context *contexts; /* only ever added to, under `grow` */
-    uint64_t idle;            /* in the heaps */
+    struct ordered *ordered;  /* NULL until `full` mode serves something */
+    uint64_t idle;            /* in the contexts' heaps */
     uint64_t pool_slack;      /* reserved by the driver's pools, and in no block */
     uint64_t ceiling;         /* hold more than this, and the card is nearly full */
     uint64_t leaving;         /* charged, but being freed */

@@ -69,8 +69,10 @@ static CUresult record(CUcontext handle, CUstream stream, CUevent *event)
         return result;
     result =
         stream ? driver.cuEventRecord(*event, stream) : driver.cuCtxRecordEvent(handle, *event);
-    if (result)
+    if (result) {
         driver.cuEventDestroy_v2(*event);
+        *event = NULL;
+    }
     return result;
 }
 
@@ -163,22 +165,26 @@ void fence_catch_up(struct context *context)
     fence_and_lock(context_ref(context));
 }
 
-/* Destroys the event if `ask` finds its work done, or is NULL. Returns whether it did. */
-static bool finish(const struct held *held, CUresult (*ask)(CUevent))
+CUresult fence_mark(struct context_ref ref, CUevent *event)
 {
-    struct context *owner = held->event_owner.context;
+    RELAXED;
+    return driver.cuCtxRecordEvent ? reach(ref, event) : CUDA_ERROR_NOT_SUPPORTED;
+}
+
+bool fence_passed(struct context_ref ref, CUevent event, CUresult (*ask)(CUevent))
+{
     bool done = true;
     RELAXED;
-    pthread_rwlock_rdlock(&owner->device->gate);
-    if (held->event && context_ref_lives(held->event_owner)) {
-        CUresult result = ask ? ask(held->event) : CUDA_SUCCESS;
+    pthread_rwlock_rdlock(&ref.context->device->gate);
+    if (event && context_ref_lives(ref)) {
+        CUresult result = ask ? ask(event) : CUDA_SUCCESS;
         done = !result || driver_is_fatal(result);
         if (driver_is_fatal(result))
-            STORE(owner->poisoned, true);
+            STORE(ref.context->poisoned, true);
         if (done)
-            driver.cuEventDestroy_v2(held->event);
+            driver.cuEventDestroy_v2(event);
     }
-    pthread_rwlock_unlock(&owner->device->gate);
+    pthread_rwlock_unlock(&ref.context->device->gate);
     return done;
 }
 
@@ -203,18 +209,15 @@ CUresult fence_free_later(struct freed freed)
     struct context_ref users[MAX_DEVICES + 1];
     struct held events[MAX_DEVICES + 1];
     uint32_t count = users_of(freed.owner, users), made = 0;
-    {
-        RELAXED;
-        for (; made < count; made++) {
-            events[made] = (struct held){.event_owner = users[made]};
-            if (reach(users[made], &events[made].event))
-                break;
-        }
+    for (; made < count; made++) {
+        events[made] = (struct held){.event_owner = users[made]};
+        if (fence_mark(users[made], &events[made].event))
+            break;
     }
     if (made == count && hold_and_lock(freed, events, count))
         return CUDA_SUCCESS;
-    while (made)
-        finish(&events[--made], NULL);
+    while (made--)
+        fence_passed(users[made], events[made].event, NULL);
     return fence_free(freed);
 }
 
@@ -231,7 +234,7 @@ CUresult fence_free_after(struct freed freed, CUstream stream)
     if (!result && hold_and_lock(freed, &event, 1))
         return CUDA_SUCCESS;
     if (!result)
-        finish(&event, NULL);
+        fence_passed(event.event_owner, event.event, NULL);
     else if (result != CUDA_ERROR_OUT_OF_MEMORY)
         return result;
     /* With no event to be had, waiting keeps the same promise. */
@@ -248,7 +251,7 @@ static void collect(struct context *context, CUresult (*ask)(CUevent))
          (front = queue_front(&context->unfinished)) && front->ticket <= last;) {
         struct held held = *front;
         device_unlock(device);
-        bool done = finish(&held, ask);
+        bool done = fence_passed(held.event_owner, held.event, ask);
         device_lock(device);
         if (!done)
             break;

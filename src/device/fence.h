@@ -36,5 +36,11 @@ void fence_bury(struct context *context);
 /* Waits for one context's work. Fails without harm if a capture is open there. */
 CUresult fence_context(struct context_ref ref);
 
+/* Records an event that stands for that wait. Leaves `*event` alone if the context has died. */
+CUresult fence_mark(struct context_ref ref, CUevent *event);
+
+/* Destroys the event if `ask` finds its work done, or is NULL. Returns whether it did. */
+bool fence_passed(struct context_ref ref, CUevent event, CUresult (*ask)(CUevent));
+
 /* Waits for the blocks that a capture held back, if it is over. Returns with the device locked. */
 void fence_catch_up(struct context *context);

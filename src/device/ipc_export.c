@@ -156,7 +156,8 @@ CUresult ipc_export(CUipcMemHandle *handle, CUdeviceptr address)
 {
     struct view view;
     enum whose whose = pointers_find(address, &view, 0, 0);
-    if (whose != POINTER_LIVE || view.imported || !handle || !context_current())
+    if (whose != POINTER_LIVE || view.imported || !view.context->handle || !handle ||
+        !context_current())
         return driver.cuIpcGetMemHandle(handle, whose == POINTER_FOREIGN ? address : NOWHERE);
     int code = start_serving();
     if (code) {

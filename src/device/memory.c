@@ -8,6 +8,7 @@
 #include "device/context.h"
 #include "device/fence.h"
 #include "device/native.h"
+#include "device/ordered.h"
 #include "device/overhead.h"
 #include "device/pools.h"
 #include "device/surroundings.h"
@@ -114,12 +115,14 @@ static CUresult driver_free(CUdeviceptr address, CUstream stream)
  * Where the driver might refuse this thread any free, it is asked to free nothing. So the error is
  * its own, and a capture is ruined just as the real call would ruin it.
  */
-static CUresult check_thread(CUstream stream)
+static CUresult check_thread(CUstream stream, bool has_context)
 {
-    if (likely(context_current() && !capture_restricts_thread()))
+    /* A graph may free only what a graph allocated. */
+    bool captured = stream && capture_has_stream(stream);
+    if (likely(has_context && !captured && !capture_restricts_thread()))
         return CUDA_SUCCESS;
     CUresult result = driver_free(NOWHERE, stream);
-    return result == CUDA_ERROR_INVALID_VALUE ? CUDA_SUCCESS : result;
+    return result == CUDA_ERROR_INVALID_VALUE && !captured ? CUDA_SUCCESS : result;
 }
 
 static bool defers(void)
@@ -133,13 +136,9 @@ static bool defers(void)
 
 static CUresult free_served(const struct leaving *leaving, struct freed freed, CUstream stream)
 {
-    /* A graph may free only what a graph allocated. */
-    CUresult result =
-        stream && capture_has_stream(stream) ? CUDA_ERROR_INVALID_VALUE : check_thread(stream);
-    if (likely(!result))
-        result = stream     ? fence_free_after(freed, stream)
-                 : defers() ? fence_free_later(freed)
-                            : fence_free(freed);
+    CUresult result = stream     ? fence_free_after(freed, stream)
+                      : defers() ? fence_free_later(freed)
+                                 : fence_free(freed);
     if (likely(!result)) {
         cache_settle_and_unlock(freed.owner.context);
     } else if (result != CUDA_ERROR_DEINITIALIZED) {
@@ -169,15 +168,49 @@ static CUresult free_native(const struct leaving *leaving, CUstream stream)
     return blocks_conclude(leaving, result);
 }
 
+/* With no number to be had for the stream, waiting for it makes one needless. */
+static SLOW CUresult free_ordered_slowly(CUdeviceptr address, CUstream stream)
+{
+    struct device *device;
+    CUresult result = driver.cuStreamSynchronize(stream);
+    struct block *block = result ? NULL : blocks_find_and_lock(address, &device);
+    if (block)
+        ordered_free_and_unlock(device, block, 0);
+    return result;
+}
+
+static CUresult free_ordered(struct device *device, struct block *block, CUstream stream,
+                             struct stream_name name)
+{
+    uint8_t number = name.context ? streams_number_locked(device, name) : 0;
+    if (likely(number || !stream)) {
+        ordered_free_and_unlock(device, block, number);
+        return CUDA_SUCCESS;
+    }
+    CUdeviceptr address = block->entry.key;
+    device_unlock(device);
+    return free_ordered_slowly(address, stream);
+}
+
 /* `stream` is NULL for the plain free. */
 static CUresult free_any(CUdeviceptr address, CUstream stream)
 {
     struct device *device;
     struct leaving leaving;
+    struct stream_name name = {0};
+    bool ours = backing_owner(address);
+    if (ours) {
+        CUresult result =
+            check_thread(stream, stream ? streams_name(stream, &name) : context_current() != NULL);
+        if (unlikely(result))
+            return result;
+    }
     struct block *block = address ? blocks_find_and_lock(address, &device) : NULL;
     /* Inside our ranges, the driver is asked about an address that it knows nothing of. */
     if (unlikely(!block))
-        return driver_free(backing_owner(address) ? NOWHERE : address, stream);
+        return driver_free(ours ? NOWHERE : address, stream);
+    if (ours && block->kind == KIND_STREAM)
+        return free_ordered(device, block, stream, name);
     blocks_take_out_locked(device, block, &leaving);
     if (leaving.block.flags & BLOCK_SERVED) {
         struct context *owner = context_at(leaving.block.context);
@@ -199,4 +232,11 @@ CUresult memory_free(CUdeviceptr address)
 CUresult memory_free_async(CUdeviceptr address, CUstream stream)
 {
     return free_any(address, stream);
+}
+
+CUresult memory_alloc_async(CUdeviceptr *address, size_t size, const CUmemoryPool *pool,
+                            CUstream stream)
+{
+    return ordered_alloc(address, size, pool, stream) ? CUDA_SUCCESS
+                                                      : pools_alloc(address, size, pool, stream);
 }

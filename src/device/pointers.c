@@ -3,6 +3,7 @@
 #include "device/backing.h"
 #include "device/context.h"
 #include "device/ipc.h"
+#include "device/ordered.h"
 
 enum whose pointers_find(uint64_t address, struct view *view, uint8_t set, uint8_t clear)
 {
@@ -56,7 +57,7 @@ static uint64_t buffer_id(const struct view *view)
 /* Rewrites the driver's answer for the chunk. Small blocks share a mapping, as the driver's do. */
 static void disguise(const struct view *view, CUpointer_attribute attribute, void *data)
 {
-    bool large = view->size > HEAP_SMALL;
+    bool pooled = !view->context->handle, large = view->size > HEAP_SMALL;
     /* The width of a flag is not documented. The driver has filled it, so one byte changes it. */
     uint8_t *flag = data;
     uint64_t *word = data;
@@ -68,10 +69,13 @@ static void disguise(const struct view *view, CUpointer_attribute attribute, voi
         *flag = !!(view->flags & BLOCK_SYNC_MEMOPS);
         break;
     case CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE:
-        *flag = !view->imported;
+        *flag = !view->imported && !pooled;
         break;
     case CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES:
         *flag = 0;
+        break;
+    case CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE:
+        *(CUmemoryPool *)data = pooled ? view->context->device->ordered->pool : NULL;
         break;
     case CU_POINTER_ATTRIBUTE_BUFFER_ID:
         *word = buffer_id(view);
@@ -130,7 +134,8 @@ CUresult pointers_set(const void *value, CUpointer_attribute attribute, CUdevice
 {
     struct view view;
     CUdeviceptr asked = look_up(address, &view);
-    if (!view.base || !value || attribute != CU_POINTER_ATTRIBUTE_SYNC_MEMOPS)
+    if (!view.base || !view.context->handle || !value ||
+        attribute != CU_POINTER_ATTRIBUTE_SYNC_MEMOPS)
         return driver.cuPointerSetAttribute(value, attribute, asked);
     bool on = *(const uint8_t *)value;
     CUresult result =

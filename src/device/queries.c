@@ -29,8 +29,7 @@ static void prepare(struct device *device)
     pools_refresh(device);
     overhead_measure(device, false);
     each_context (context, device) {
-        device_lock(device);
-        cache_settle_and_unlock(context); /* the limit may have been lowered */
+        cache_review(context);
     }
 }
 

@@ -37,6 +37,7 @@
     X(cuPointerGetAttribute) X(cuPointerGetAttributes) X(cuPointerSetAttribute) \
     X(cuDeviceGetMemPool) X(cuDeviceGetDefaultMemPool) X(cuMemPoolGetAttribute) \
     X(cuMemAllocAsync) X(cuMemAllocFromPoolAsync) X(cuMemPoolDestroy) \
+    X(cuMemPoolGetAccess) \
     X(cuMemPoolTrimTo) X(cuDeviceGetGraphMemAttribute) X(cuDeviceGraphMemTrim) \
     X(cuGraphGetNodes) X(cuGraphNodeGetType) X(cuGraphMemAllocNodeGetParams) \
     X(cuGraphMemFreeNodeGetParams) X(cuDeviceCanAccessPeer) \

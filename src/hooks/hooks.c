@@ -8,6 +8,7 @@
 #include "device/ipc.h"
 #include "device/memory.h"
 #include "device/native.h"
+#include "device/ordered.h"
 #include "device/overhead.h"
 #include "device/peers.h"
 #include "device/pools.h"

@@ -75,19 +75,44 @@ WATCH(cuMemHostUnregister, "cuMemHostUnregister", 4000, false, (void *address), 
 /* Stream-ordered pools. */
 TWINS(HOOK, cuMemAllocAsync, _ptsz, "cuMemAllocAsync", 11020,
       (CUdeviceptr *out, size_t size, CUstream stream), (out, size, stream),
-      pools_alloc(out, size, NULL, STREAM))
+      memory_alloc_async(out, size, NULL, STREAM))
 TWINS(HOOK, cuMemAllocFromPoolAsync, _ptsz, "cuMemAllocFromPoolAsync", 11020,
       (CUdeviceptr *out, size_t size, CUmemoryPool pool, CUstream stream),
       (out, size, pool, stream),
-      pools_alloc(out, size, &pool, STREAM))
+      memory_alloc_async(out, size, &pool, STREAM))
 HOOK(cuMemPoolCreate, "cuMemPoolCreate", 11020, false,
      (CUmemoryPool *out, const CUmemPoolProps *properties), (out, properties),
      pools_created(out, properties, next(out, properties)))
 HOOK(cuMemPoolDestroy, "cuMemPoolDestroy", 11020, false, (CUmemoryPool pool), (pool),
-     pools_destroy(pool))
+     
+     ordered_reread(pools_destroy(pool)))
 HOOK(cuMemPoolTrimTo, "cuMemPoolTrimTo", 11020, false, (CUmemoryPool pool, size_t keep),
      (pool, keep),
-     pools_trimmed(pool, next(pool, keep)))
+     ordered_trimmed(pool, keep, pools_trimmed(pool, next(pool, keep))))
+HOOK(cuMemPoolGetAttribute, "cuMemPoolGetAttribute", 11020, false,
+     (CUmemoryPool pool, CUmemPool_attribute attribute, void *value), (pool, attribute, value),
+     ordered_attribute(pool, attribute, value, next(pool, attribute, value)))
+HOOK(cuMemPoolSetAttribute, "cuMemPoolSetAttribute", 11020, false,
+     (CUmemoryPool pool, CUmemPool_attribute attribute, void *value), (pool, attribute, value),
+     ordered_attribute_set(pool, attribute, next(pool, attribute, value)))
+HOOK(cuMemPoolSetAccess, "cuMemPoolSetAccess", 11020, false,
+     (CUmemoryPool pool, const CUmemAccessDesc *access, size_t count), (pool, access, count),
+     ordered_reread(next(pool, access, count)))
+HOOK(cuDeviceSetMemPool, "cuDeviceSetMemPool", 11020, false, (CUdevice device, CUmemoryPool pool),
+     (device, pool), ordered_reread(next(device, pool)))
+HOOK(cuMemSetMemPool, "cuMemSetMemPool", 13000, false,
+     (CUmemLocation *place, CUmemAllocationType type, CUmemoryPool pool), (place, type, pool),
+     ordered_reread(next(place, type, pool)))
+
+/* The program's waits tell us which frees are done, and are when a pool shrinks. */
+TWINS(WATCH, cuStreamSynchronize, _ptsz, "cuStreamSynchronize", 2000, (CUstream stream), (stream),
+      WAIT_FOR(STREAM, NULL, next(stream)))
+WATCH(cuCtxSynchronize, "cuCtxSynchronize", 2000, false, (void), (),
+      WAIT_FOR(NULL, &(CUcontext){NULL}, next()))
+WATCH(cuCtxSynchronize_v2, "cuCtxSynchronize", 13000, false, (CUcontext context), (context),
+      WAIT_FOR(NULL, &context, next(context)))
+WATCH(cuEventSynchronize, "cuEventSynchronize", 2000, false, (CUevent event), (event),
+      WAIT_FOR(NULL, NULL, next(event)))
 
 /* Graph memory. */
 #define INSTANTIATED(call) graphs_instantiated(out, graph, RETRY(call))
