@@ -76,6 +76,13 @@ struct process_mode process_mode(const struct trace *trace, const struct trace_d
     return (struct process_mode){"", ""};
 }
 
+const char *process_allocator_settings(const struct trace *trace)
+{
+    const char *settings = trace_variable(trace, "PYTORCH_CUDA_ALLOC_CONF");
+    settings = settings && *settings ? settings : trace_variable(trace, "PYTORCH_ALLOC_CONF");
+    return settings ? settings : "";
+}
+
 const char *process_ending_name(enum ending ending)
 {
     static const char *const names[] = {"running", "exited", "killed"};

@@ -26,4 +26,7 @@ struct process_mode {
 
 struct process_mode process_mode(const struct trace *trace, const struct trace_device *device);
 
+/* PyTorch's allocator settings, or "". */
+const char *process_allocator_settings(const struct trace *trace);
+
 const char *process_ending_name(enum ending ending);

@@ -31,6 +31,13 @@ bool rule_nearly_fits(const struct evidence *evidence)
 {
     /* The first step is no guide: it ends by making the optimizer's state. */
     uint64_t usual = evidence->routine.swing.high;
+    /* Climbs that the ring has lost may have ended in refusals too. */
+    const struct trace_lane *lane = &evidence->scene.device->lane;
+    const struct trace_moment *first = &lane->moments[MOMENT_FIRST_FAILURE];
+    const struct history *history = evidence->history;
+    if (history->exact && first->epoch && first->time < history->beats[history->exact - 1].time &&
+        trace_live(lane->flags, &first->usage) >= usual - usual / 10)
+        return false;
     return evidence->routine.steps >= 2 &&
            evidence->sums->parts[PART_LIVE] + evidence->sums->request <= usual + usual / 4;
 }

@@ -12,9 +12,10 @@
 struct host_evidence {
     uint64_t peak, limit, resident;
     bool limited;
-    bool full;    /* the last sample was at the limit */
-    bool counted; /* a kill counter rose */
-    bool prompt;  /* and was seen to at the time */
+    bool full;            /* the last sample was at the limit */
+    bool counted;         /* a kill counter rose */
+    bool prompt;          /* and was seen to at the time */
+    bool counted_earlier; /* the cgroup's rose while the process lived */
 };
 
 static bool has_risen(uint64_t kills)
@@ -33,7 +34,9 @@ static struct host_evidence host_evidence_of(const struct trace *trace)
         .resident = max_u64(story.last.resident_peak, own ? outcome->resident_peak : 0),
         .limited = sampled ? story.limited : outcome->host_limited,
         .full = story.last.limit && story.last.used >= story.last.limit - story.last.limit / 50,
-        .prompt = outcome->pid};
+        .prompt = outcome->pid,
+        .counted_earlier = story.last.cgroup_kills != UNKNOWN_COUNT &&
+                           story.last.cgroup_kills > story.first.cgroup_kills};
     uint64_t kill = max_u64(outcome->cgroup_kill, outcome->kernel_kill);
     if (outcome->pid)
         host.counted = kill && kill + KILL_LAG >= process_last_seen(trace);
@@ -56,30 +59,36 @@ static void say_host_use(const struct host_evidence *host, struct finding *findi
         SAY(finding->summary, ".");
 }
 
-/* A command that only reports its child's death, such as a shell, is all that a run may know of. */
-static bool stands_for_child(const struct trace *trace)
+/* The kernel may pick a worker, or a shell's command; its parent then exits with an error. */
+static bool lost_a_child(const struct trace *trace, const struct host_evidence *host)
 {
-    return !trace->device_count && trace->header.outcome.status &&
-           trace->header.outcome.cgroup_kill;
+    return trace->ending == ENDING_EXITED && trace->header.status &&
+           (host->prompt ? host->counted && trace->header.outcome.cgroup_kill
+                         : host->counted_earlier);
+}
+
+static const char *grounds_of(const struct trace *trace, const struct host_evidence *host)
+{
+    if (trace->ending != ENDING_KILLED)
+        return "the kernel killed a process in the job's cgroup, such as a loader's worker";
+    if (!host->counted)
+        return "the process died with host memory at its limit";
+    return host->prompt ? "the kernel's count of out-of-memory kills rose as the job died"
+                        : "the kernel's count of out-of-memory kills has risen since the process "
+                          "was last seen";
 }
 
 bool rule_host_oom(const struct evidence *evidence, struct finding *finding)
 {
     const struct trace *trace = evidence->scene.trace;
-    int signal = process_signal(trace);
-    if ((trace->ending != ENDING_KILLED && !stands_for_child(trace)) ||
-        (signal && signal != SIGKILL))
-        return false;
     struct host_evidence host = host_evidence_of(trace);
-    if (!host.counted && !host.full)
+    int signal = process_signal(trace);
+    bool killed = trace->ending == ENDING_KILLED && (!signal || signal == SIGKILL);
+    if (killed ? !host.counted && !host.full : !lost_a_child(trace, &host))
         return false;
-    bool sure = host.counted && (host.prompt || host.full);
-    SAY(finding->summary, "The host %sran out of memory, not the GPU: ", sure ? "" : "probably ");
-    if (host.counted)
-        SAY(finding->summary, "the kernel's count of out-of-memory kills %s.",
-            host.prompt ? "rose as the job died" : "has risen since the process was last seen");
-    else
-        SAY(finding->summary, "the process died with host memory at its limit.");
+    finding->marginal = !killed || !host.counted || !(host.prompt || host.full);
+    SAY(finding->summary, "The host %sran out of memory, not the GPU: %s.",
+        finding->marginal ? "probably " : "", grounds_of(trace, &host));
     say_host_use(&host, finding);
     if (!trace->device_count)
         SAY(finding->summary, " It had not yet used a GPU.");

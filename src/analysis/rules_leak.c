@@ -12,11 +12,12 @@ struct stairs {
     uint64_t floor;
     uint64_t earlier_blocks; /* the most that it had before its first rise */
     uint32_t rises;          /* turns in which the floor rose */
-    uint32_t first, last;    /* of those turns */
+    uint32_t first, last;    /* of those turns, the failure's own aside */
     uint64_t last_rise;      /* in bytes; the failure may have cut that step short */
 };
 
-static void step_back(struct stairs *stairs, const struct beat *beat, uint32_t turn)
+static void step_back(struct stairs *stairs, const struct beat *beat, uint32_t turn,
+                      uint32_t last_turn)
 {
     struct trace_tally *held = &stairs->held;
     if (beat->type == EVENT_FREE)
@@ -26,9 +27,10 @@ static void step_back(struct stairs *stairs, const struct beat *beat, uint32_t t
     stairs->earlier_blocks = max_u64(stairs->earlier_blocks, held->blocks);
     if (held->bytes >= stairs->floor)
         return;
-    stairs->last = stairs->rises ? stairs->last : turn;
     stairs->rises += !stairs->rises || turn != stairs->first;
-    stairs->last_rise += turn == stairs->last ? stairs->floor - held->bytes : 0;
+    stairs->last_rise += stairs->rises == 1 ? stairs->floor - held->bytes : 0;
+    if (turn != last_turn && turn > stairs->last)
+        stairs->last = turn;
     stairs->first = turn;
     stairs->floor = held->bytes;
     stairs->earlier_blocks = 0;
@@ -40,14 +42,15 @@ static struct stairs *climb_down(const struct history *history, uint32_t *last_t
     size_t sites = history->scene.device->site_count;
     struct stairs *stairs = NEW(struct stairs, sites);
     uint32_t *turns = steps_turns(history);
+    *last_turn = history->count ? turns[history->count - 1] : 0;
     for (uint32_t site = 0; site < sites; site++) {
         stairs[site].held = scene_tally(history->scene, site);
         stairs[site].floor = stairs[site].held.bytes;
     }
     for (size_t i = history->count; i-- > history->exact;)
         if (history->beats[i].type != EVENT_REFUSAL)
-            step_back(&stairs[history->beats[i].site], &history->beats[i], turns[i]);
-    *last_turn = history->count ? turns[history->count - 1] : 0;
+            step_back(&stairs[history->beats[i].site], &history->beats[i], turns[i], *last_turn);
+
     free(turns);
     return stairs;
 }
@@ -85,6 +88,14 @@ static bool climbs_from_before(const struct history *history, uint32_t site)
     return history->exact && climb->rises >= LEAST_STEPS && climb->began < ring &&
            excess(end, climb->rose) <= excess(climb->rose, climb->began) / 2 &&
            scene_tally(history->scene, site).bytes > climb->most / 2;
+}
+
+/* Whether the timeline bears a slow leak out, if it is long enough to say. */
+static bool floor_rose_before_ring(const struct history *history)
+{
+    size_t quarter = history->exact / 4;
+    return quarter < LEAST_STEPS || history_swing(history, quarter, 2 * quarter).low <
+                                        history_swing(history, 3 * quarter, history->count).low;
 }
 
 static uint64_t settled_blocks(const struct history *history)
@@ -126,10 +137,12 @@ static struct leak find_leak(const struct history *history)
     struct holder *by_site = NEW(struct holder, scene.device->site_count);
     struct leak leak = {0};
     uint64_t most = 0, settled = settled_blocks(history);
+    bool may_be_slow = !steps_are_blind(scene) && floor_rose_before_ring(history);
     for (uint32_t site = 0; site < scene.device->site_count; site++) {
         struct trace_tally now = scene_tally(scene, site);
         struct pace pace = pace_in_ring(&stairs[site], now, last_turn);
-        pace = pace.steps ? pace : pace_before_ring(history, site, settled);
+        if (!pace.steps && may_be_slow)
+            pace = pace_before_ring(history, site, settled);
         if (!pace.steps || !scene_counts(scene, site))
             continue;
         by_site[site] = (struct holder){site, now.bytes, now.blocks};
@@ -147,7 +160,7 @@ static struct leak find_leak(const struct history *history)
 
 static void advise(struct scene scene, uint32_t site, struct finding *finding)
 {
-    if (!scene_has_tensors(scene)) {
+    if (!scene_is_pytorch(scene)) {
         SAY(finding->fix, "Free what is allocated%s before the next step.",
             place_at(scene, site).text);
     } else if (pass_of(scene, site).forward) {

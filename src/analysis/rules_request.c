@@ -78,9 +78,9 @@ static void say_arithmetic(const struct sums *sums, struct finding *finding)
 
 static const char *ways_to_shrink(struct scene scene)
 {
-    return scene_has_tensors(scene) ? "a smaller batch or sequence, lower precision, activation "
-                                      "checkpointing, or a model sharded over more GPUs"
-                                    : "free each buffer when it is done with, or work in pieces";
+    return scene_is_pytorch(scene) ? "a smaller batch or sequence, lower precision, activation "
+                                     "checkpointing, or a model sharded over more GPUs"
+                                   : "free each buffer when it is done with, or work in pieces";
 }
 
 bool rule_too_big(const struct evidence *evidence, struct finding *finding)

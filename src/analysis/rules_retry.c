@@ -4,7 +4,7 @@
 #include "analysis/need.h"
 #include "base/map.h"
 
-enum { MOST_ATTEMPTS = 8 };
+enum { MOST_SETBACKS = 8 };
 
 /* For each beat, whether it allocated a block that was still live at the failure. */
 static bool *find_survivors(const struct history *history)
@@ -47,24 +47,48 @@ static bool once_passed(const struct history *history, struct beat request, size
     return false;
 }
 
+/* An earlier refusal, and the request that came after it. */
+struct setback {
+    size_t at;
+    struct beat next;
+    bool moved_on; /* to a request from another place */
+};
+
 /*
  * A library that catches a refusal asks again from the same place, and soon frees what it gets.
- * A program that got the error goes elsewhere, or back to a size that had worked.
+ * A program that got the error goes elsewhere, or else starts its climb again at another size.
+ * `last` is the latest allocation before the refusal.
  */
-static bool reached_program(const struct evidence *evidence, size_t at, const bool *survives)
+static bool may_have_reached_program(const struct evidence *evidence, struct setback *setback,
+                                     size_t last, const bool *survives)
 {
     const struct history *history = evidence->history;
-    size_t after = next_request(history, at), last = at;
-    struct beat refused = history->beats[at];
+    size_t after = next_request(history, setback->at);
+    struct beat refused = history->beats[setback->at];
     struct beat next = {.site = evidence->scene.moment->site, .size = evidence->sums->request};
-    next = after < history->count ? history->beats[after] : next;
-    if (history->calls[next.site] != history->calls[refused.site])
-        return true;
-    while (last > history->exact && history->beats[last].type != EVENT_ALLOC)
-        last--;
+    setback->next = next = after < history->count ? history->beats[after] : next;
+    setback->moved_on = history->calls[next.site] != history->calls[refused.site];
     bool was_climbing = survives[last] && same_request(history, history->beats[last], refused);
-    return was_climbing && next.size != refused.size &&
-           (after == history->count || survives[after]) && once_passed(history, next, at);
+    return setback->moved_on || (was_climbing && next.size != refused.size &&
+                                 (after == history->count || survives[after]));
+}
+
+/* Each takes a walk over the history, so of many only the first few and the last few are kept. */
+static size_t find_setbacks(const struct evidence *evidence, const bool *survives,
+                            struct setback setbacks[MOST_SETBACKS])
+{
+    const struct history *history = evidence->history;
+    size_t found = 0, last = history->exact, half = MOST_SETBACKS / 2;
+    for (size_t i = history->exact; i < history->count; i++) {
+        struct setback setback = {.at = i};
+        last = history->beats[i].type == EVENT_ALLOC ? i : last;
+        if (history->beats[i].type == EVENT_REFUSAL &&
+            may_have_reached_program(evidence, &setback, last, survives)) {
+            setbacks[found < half ? found : half + found % half] = setback;
+            found++;
+        }
+    }
+    return min_u64(found, MOST_SETBACKS);
 }
 
 /* The first surviving block from a line that the program ran again after the refusal at `at`. */
@@ -133,7 +157,7 @@ static void describe(const struct evidence *evidence, const struct beat *refused
             place_of(scene, held->items->site).text);
     SAY(finding->summary, ".");
     rule_say_refusal(evidence, finding);
-    if (!*scene.trace->header.script && !scene_has_tensors(scene)) {
+    if (!scene_is_pytorch(scene)) {
         SAY(finding->fix, "Free what a failed attempt allocated before trying again.");
         return;
     }
@@ -143,37 +167,45 @@ static void describe(const struct evidence *evidence, const struct beat *refused
                         "torch.cuda.empty_cache()");
 }
 
-static bool try_attempt(const struct evidence *evidence, size_t at, const bool *survives,
-                        struct finding *finding)
+/* What is left of the attempt that ended in a setback; nothing if it was cleared away. */
+static struct holders remains(const struct evidence *evidence, struct setback setback,
+                              const bool *survives)
 {
     const struct history *history = evidence->history;
-    size_t start = attempt_start(evidence, at, survives);
-    struct holders held = survivors_between(history, start, at, survives);
-    uint64_t gained = excess(history->beats[at].live, history->beats[start].live);
-    finding->bytes = holders_bytes(&held);
-    /* Even an attempt that is cleared away leaves a workspace or some state behind. */
-    bool applies = rule_explains(evidence, finding->bytes) && finding->bytes >= gained / 4;
-    if (applies)
-        describe(evidence, &history->beats[at], &held, finding);
-    free(held.items);
-    return applies;
+    if (!setback.moved_on && !once_passed(history, setback.next, setback.at))
+        return (struct holders){0};
+    size_t start = attempt_start(evidence, setback.at, survives);
+    struct holders held = survivors_between(history, start, setback.at, survives);
+    /* Any attempt may leave a workspace or some state behind. */
+    if (holders_bytes(&held) <
+        excess(history->beats[setback.at].live, history->beats[start].live) / 4)
+        held.count = 0;
+    return held;
+}
+
+static bool has_refusal(const struct history *history)
+{
+    for (size_t i = history->exact; i < history->count; i++)
+        if (history->beats[i].type == EVENT_REFUSAL)
+            return true;
+    return false;
 }
 
 bool rule_held_after_oom(const struct evidence *evidence, struct finding *finding)
 {
-    const struct history *history = evidence->history;
-    bool *survives = NULL, applies = false;
-    size_t tried = 0;
-    /* The earliest first: by the later ones, little room was left to hold on to. */
-    for (size_t i = history->exact; i < history->count && !applies && tried < MOST_ATTEMPTS; i++) {
-        if (history->beats[i].type != EVENT_REFUSAL)
-            continue;
-        survives = survives ? survives : find_survivors(history);
-        if (reached_program(evidence, i, survives)) {
-            applies = try_attempt(evidence, i, survives, finding);
-            tried++;
+    struct setback setbacks[MOST_SETBACKS];
+    if (!has_refusal(evidence->history))
+        return false;
+    bool *survives = find_survivors(evidence->history);
+    for (size_t i = find_setbacks(evidence, survives, setbacks); i--;) {
+        struct holders held = remains(evidence, setbacks[i], survives);
+        uint64_t bytes = holders_bytes(&held);
+        if (bytes > finding->bytes && rule_explains(evidence, bytes)) {
+            *finding = (struct finding){.cause = finding->cause, .bytes = bytes};
+            describe(evidence, &evidence->history->beats[setbacks[i].at], &held, finding);
         }
+        free(held.items);
     }
     free(survives);
-    return applies;
+    return finding->bytes;
 }

@@ -64,9 +64,8 @@ bool rule_stray_contexts(const struct evidence *evidence, struct finding *findin
     SAY(finding->fix, "Have each rank choose its GPU before any other CUDA call, and load "
                       "checkpoints with map_location=\"cpu\":");
     SAY(finding->paste, "%s",
-        scene_has_tensors(evidence->scene)
-            ? "torch.cuda.set_device(int(os.environ[\"LOCAL_RANK\"]))"
-            : "cudaSetDevice(local_rank);");
+        scene_is_pytorch(evidence->scene) ? "torch.cuda.set_device(int(os.environ[\"LOCAL_RANK\"]))"
+                                          : "cudaSetDevice(local_rank);");
     return true;
 }
 
@@ -136,7 +135,9 @@ static struct holder largest_outsider(struct scene scene)
     for (uint32_t site = 0; site < scene.device->site_count; site++) {
         const struct trace_site *totals = &scene.device->sites[site];
         struct trace_tally tally = scene_tally(scene, site);
-        if (tally.bytes > largest.bytes && trace_is_live(0, totals->kind) &&
+        bool tensors =
+            totals->kind == KIND_STREAM && scene_is_pytorch(scene) && !scene_has_tensors(scene);
+        if (tally.bytes > largest.bytes && trace_is_live(0, totals->kind) && !tensors &&
             !frames_pass_through(scene.trace, totals->stack, "libc10_cuda"))
             largest = (struct holder){site, tally.bytes, tally.blocks};
     }
@@ -176,12 +177,20 @@ static void advise_on_library(const char *library, struct finding *finding)
     SAY(finding->fix, *finding->paste ? ":" : ".");
 }
 
+static uint64_t beside_pytorch(const struct evidence *evidence)
+{
+    struct scene scene = evidence->scene;
+    return scene_has_tensors(scene)
+               ? evidence->sums->parts[PART_OUTSIDE]
+               : excess(scene_live(scene), scene_usage(scene)->requested[KIND_STREAM]);
+}
+
 bool rule_outside_framework(const struct evidence *evidence, struct finding *finding)
 {
     struct scene scene = evidence->scene;
     struct holder largest = largest_outsider(scene);
-    bool arena = is_arena(scene, largest), tensors = scene_has_tensors(scene);
-    finding->bytes = tensors ? evidence->sums->parts[PART_OUTSIDE] : arena ? largest.bytes : 0;
+    bool arena = is_arena(scene, largest), tensors = scene_is_pytorch(scene);
+    finding->bytes = tensors ? beside_pytorch(evidence) : arena ? largest.bytes : 0;
     if (evidence->sums->bound == BOUND_FRAMEWORK || !covers(evidence, finding->bytes))
         return false;
     finding->marginal = rule_is_marginal(evidence, finding->bytes);
@@ -224,7 +233,7 @@ static void advise_on_holes(const struct trace *trace, struct finding *finding)
     static const char full[] = "GPUCAP_MODE=full puts the tensors in gpucap's heap, but has no "
                                "tensor sharing between processes, MemPool, memory snapshots or "
                                "CUDA graph trees.";
-    const char *settings = sums_allocator_settings(trace);
+    const char *settings = process_allocator_settings(trace);
     if (strstr(settings, "expandable_segments:True")) {
         SAY(finding->fix, "Expandable segments are on already. %s To try it:", full);
         SAY(finding->paste, "GPUCAP_MODE=full");

@@ -80,7 +80,7 @@ bool rule_outlier(const struct evidence *evidence, struct finding *finding)
     const struct routine *routine = &evidence->routine;
     /* What is usual must be seen in the ring itself. */
     if (routine->steps < STEADY_STEPS ||
-        !history_cycles(history, history->exact, routine->climb, routine->swing))
+        history_cycles(history, history->exact, routine->climb, routine->swing) < 2)
         return false;
     struct usual *usual = usual_sizes(evidence);
     struct holders odd = oddities(evidence, usual);

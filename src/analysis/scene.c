@@ -2,7 +2,10 @@
 
 #include "analysis/need.h"
 #include "analysis/place.h"
+#include "analysis/process.h"
 #include "base/map.h"
+
+#include <string.h>
 
 struct scene scene_final(const struct trace *trace, const struct trace_device *device)
 {
@@ -35,6 +38,13 @@ bool scene_has_tensors(struct scene scene)
 {
     const struct trace_refusal *refusal = scene_refusal(scene);
     return scene.device->lane.flags & LANE_TENSORS || (refusal && refusal->kind == KIND_TENSOR);
+}
+
+bool scene_is_pytorch(struct scene scene)
+{
+    return scene_has_tensors(scene) ||
+           (scene_usage(scene)->requested[KIND_STREAM] &&
+            strstr(process_allocator_settings(scene.trace), "cudaMallocAsync"));
 }
 
 static uint32_t lane_flags(struct scene scene)

@@ -26,6 +26,9 @@ struct trace_tally scene_tally(struct scene scene, uint32_t site);
 /* Whether PyTorch reported its tensors, so that more is known than the driver's calls. */
 bool scene_has_tensors(struct scene scene);
 
+/* Whether it did, or passed each of them down as a stream-ordered block. */
+bool scene_is_pytorch(struct scene scene);
+
 /* Whether a site's blocks count as live bytes. */
 bool scene_counts(struct scene scene, uint32_t site);
 

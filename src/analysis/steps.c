@@ -9,6 +9,9 @@
 /* One forward pass makes fewer allocations than this for each block of weights. */
 enum { ALLOCATIONS_PER_WEIGHT = 8 };
 
+/* With no stacks to show passes, only the freeing of many tensors marks the end of a step. */
+enum { BLIND_FALL = 24 };
+
 static bool begins_pass(const struct frame *frame)
 {
     static const char *const files[] = {"/torch/nn/modules/module.py", "/torch/optim/",
@@ -52,6 +55,8 @@ struct walk {
         bool known;
         struct pass pass;
     } * sites;
+    struct stretch stretch; /* that the walk is in */
+    bool repeats;           /* it is many calls, not one */
 };
 
 static struct pass pass_at(const struct walk *walk, uint32_t site)
@@ -95,27 +100,41 @@ static uint64_t blocks_at_start(const struct history *history)
     return blocks;
 }
 
+bool steps_are_blind(struct scene scene)
+{
+    return scene_is_pytorch(scene) && scene.device->site_count == KINDS;
+}
+
+/* Whether the allocation at beat `at`, with `blocks` live, is at a place where a step can begin. */
+static bool may_begin_step(struct walk *walk, size_t at, uint64_t blocks)
+{
+    uint32_t site = walk->history->beats[at].site;
+    if (at < walk->stretch.end)
+        return walk->repeats && site == walk->stretch.entry;
+    walk->stretch = stretch_from(walk, at);
+    walk->repeats = pass_at(walk, site).forward &&
+                    steps_outrun_weights(walk->stretch.entries, walk->stretch.allocations, blocks);
+    return true;
+}
+
 uint32_t *steps_turns(const struct history *history)
 {
-    struct walk walk = {history, NEW(typeof(*walk.sites), history->scene.device->site_count)};
+    struct walk walk = {
+        history, NEW(typeof(*walk.sites), history->scene.device->site_count), {0}, false};
     uint32_t *turns = NEW(uint32_t, history->count), turn = 0;
-    uint64_t blocks = blocks_at_start(history);
-    struct stretch stretch = {0};
-    bool fallen = false, repeats = false;
+    uint64_t blocks = blocks_at_start(history), most = blocks, fall = 0;
+    bool blind = steps_are_blind(history->scene);
     for (size_t i = history->exact; i < history->count; i++) {
-        const struct beat *beat = &history->beats[i];
-        bool fresh = beat->type == EVENT_ALLOC && i >= stretch.end;
-        if (fresh) {
-            stretch = stretch_from(&walk, i);
-            repeats = pass_at(&walk, beat->site).forward &&
-                      steps_outrun_weights(stretch.entries, stretch.allocations, blocks);
+        uint8_t type = history->beats[i].type;
+        uint64_t enough = blind ? max_u64(BLIND_FALL, most / 4) : 1;
+        if (type == EVENT_ALLOC && may_begin_step(&walk, i, blocks) && fall >= enough) {
+            turn++;
+            most = blocks;
+            fall = 0;
         }
-        if (fresh || (beat->type == EVENT_ALLOC && repeats && beat->site == stretch.entry)) {
-            turn += fallen;
-            fallen = false;
-        }
-        fallen |= beat->type == EVENT_FREE;
-        blocks = excess(blocks + (beat->type == EVENT_ALLOC), beat->type == EVENT_FREE);
+        blocks = excess(blocks + (type == EVENT_ALLOC), type == EVENT_FREE);
+        most = max_u64(most, blocks);
+        fall = max_u64(fall, most - blocks);
         turns[i] = turn;
     }
     free(walk.sites);

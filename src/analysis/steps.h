@@ -25,6 +25,9 @@ struct pass pass_of(struct scene scene, uint32_t site);
  */
 bool steps_outrun_weights(uint64_t repeats, uint64_t allocations, uint64_t blocks);
 
+/* Whether this is PyTorch's work with no stacks, so that its passes cannot be seen. */
+bool steps_are_blind(struct scene scene);
+
 /*
  * Numbers the beats, from 0 and never falling. A turn ends where live bytes have fallen back and
  * the program allocates again, but not in the middle of a pass. The caller frees the result.

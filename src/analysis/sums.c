@@ -1,5 +1,6 @@
 #include "analysis/sums.h"
 
+#include "analysis/process.h"
 #include "analysis/surroundings.h"
 #include "base/size.h"
 
@@ -7,6 +8,7 @@
 #include <string.h>
 
 #define DRIVER_PAGE (2 * MIB)
+#define POOL_PIECE (32 * MIB) /* what the driver's stream-ordered pools grow by */
 
 /* Takes up to `wanted` out of `*pool`. */
 static uint64_t take(uint64_t *pool, uint64_t wanted)
@@ -49,18 +51,11 @@ static uint64_t asked_of_driver(struct scene scene)
     return (last && last->refusal.kind != KIND_TENSOR ? last : failure)->refusal.size;
 }
 
-const char *sums_allocator_settings(const struct trace *trace)
-{
-    const char *settings = trace_variable(trace, "PYTORCH_CUDA_ALLOC_CONF");
-    settings = settings && *settings ? settings : trace_variable(trace, "PYTORCH_ALLOC_CONF");
-    return settings ? settings : "";
-}
-
 /* PyTorch's own limit is a share of the memory that it was shown. Returns 0 if it is not known. */
 static uint64_t framework_limit(struct scene scene)
 {
     static const char key[] = "per_process_memory_fraction:";
-    const char *setting = strstr(sums_allocator_settings(scene.trace), key);
+    const char *setting = strstr(process_allocator_settings(scene.trace), key);
     double share = setting ? strtod(setting + strlen(key), NULL) : 0;
     uint64_t shown = min_u64(scene_usage(scene)->limit, scene.device->lane.total);
     return share > 0 && share < 1 ? (uint64_t)(share * (double)shown) : 0;
@@ -107,6 +102,8 @@ static void find_shortfall(struct scene scene, struct sums *sums)
         if (sums->room)
             free = min_u64(free, excess(sums->room, scene_usage(scene)->framework));
     }
+    if (sums->needed <= free && scene_refusal(scene)->kind == KIND_STREAM)
+        sums->needed = in_pieces(sums->request, POOL_PIECE);
     sums->shortfall = excess(sums->needed, free);
 }
 

@@ -47,6 +47,3 @@ struct phrase sums_bound_phrase(const struct sums *sums);
 
 /* "card", "limit" or "framework" */
 const char *sums_bound_key(enum bound bound);
-
-/* PyTorch's allocator settings, or "". */
-const char *sums_allocator_settings(const struct trace *trace);

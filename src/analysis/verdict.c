@@ -101,10 +101,9 @@ static struct claim claim_of(const struct job *job, const struct trace *trace)
 {
     struct scene end = {trace, verdict_main_device(trace), NULL}, failure = verdict_failure(trace);
     struct evidence evidence = {.job = job, .scene = end};
-    if (rule_host_oom(&evidence, &(struct finding){0}))
-        return (struct claim){end, CLAIM_MEMORY,
-                              failure.device ? trace->header.started + scene_time(failure)
-                                             : process_last_seen(trace)};
+    struct finding host = {0};
+    if (rule_host_oom(&evidence, &host) && !(host.marginal && failure.device))
+        return (struct claim){end, CLAIM_MEMORY, process_last_seen(trace)};
     if (failure.device)
         return (struct claim){failure, CLAIM_MEMORY, trace->header.started + scene_time(failure)};
     if (rule_killed(&evidence, &(struct finding){0}))

@@ -31,7 +31,7 @@ enum cause {
 struct finding {
     enum cause cause;
     uint64_t bytes; /* what curing it would give back */
-    bool marginal;  /* it covers the shortfall, but the job may well have needed much more */
+    bool marginal;  /* it may not be the reason: it gives way to any cause that is sure */
     char summary[768];
     char fix[640];
     char paste[256]; /* a setting or a line of code that `fix` leads up to, or "" */

@@ -2,6 +2,7 @@
 
 #include "analysis/process.h"
 #include "analysis/ranks.h"
+#include "analysis/steps.h"
 #include "base/size.h"
 #include "cli/chart.h"
 #include "cli/safe.h"
@@ -232,10 +233,13 @@ static void show_caveats(const struct page *page, struct scene scene)
         page_print(page, INK_YELLOW, "The trace file is cut off, so figures may be missing.\n");
     if (trace->header.flags & TRACE_INCOMPLETE)
         page_print(page, INK_YELLOW, "The trace could not grow, so some holders are missing.\n");
-    if (device && !scene_has_tensors(scene) && !scene_usage(scene)->requested[KIND_STREAM])
+    if (device && !scene_is_pytorch(scene))
         page_print(page, INK_FAINT,
                    "Only driver calls were seen: a program's own pool counts as "
                    "live, however much of it is idle.\n");
+    if (device && steps_are_blind(scene))
+        page_print(page, INK_YELLOW,
+                   "No stacks were recorded, so a leak may pass for a large model.\n");
     struct process_mode mode = device ? process_mode(trace, device) : (struct process_mode){"", ""};
     if (*mode.name)
         page_print(page, INK_FAINT, "Mode: %s%s%s.\n", mode.name, *mode.reason ? ", because " : "",

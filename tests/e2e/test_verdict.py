@@ -35,9 +35,9 @@ def test_a_c_program_that_allocates_until_refused_is_too_big(machine):
     assert site["site"].startswith("fill.c:") and site["site"].endswith(" in fill")
 
 
-@pytest.mark.parametrize("ring", [{}, SMALL_RING], ids=["whole", "wrapped"])
-def test_a_deep_model_is_too_big_though_its_floor_rises_with_each_layer(machine, ring):
-    found = verdict(machine, "model = Model(layers=200)\nmodel(2)", **ring)
+@pytest.mark.parametrize("settings", [{}, SMALL_RING, {"GPUCAP_STACKS": "off"}], ids=str)
+def test_a_deep_model_is_too_big_though_its_floor_rises_with_each_layer(machine, settings):
+    found = verdict(machine, "model = Model(layers=200)\nmodel(2)", **settings)
     assert causes(found) == ["too-big"]
 
 
@@ -325,6 +325,21 @@ def test_a_refusal_that_a_library_retried_is_not_an_attempt(machine):
         kept = [convolve() for _ in range(20)]
     """
     assert "held-after-oom" not in causes(verdict(machine, source))
+
+
+def test_one_line_that_starts_over_at_a_size_that_had_worked_is_held(machine):
+    source = """
+        errors = []
+        def attempt(size):
+            kept = []
+            while len(kept) < 10: kept.append(torch.empty(size))
+        for size in (64, 150, 64):
+            try:
+                attempt(size)
+            except MemoryError as error:
+                errors.append(error)
+    """
+    assert verdict(machine, source)["cause"] == "held-after-oom"
 
 
 def test_filling_with_smaller_and_smaller_blocks_is_too_big(machine):

@@ -60,6 +60,22 @@ def test_a_job_that_exits_at_the_limit_was_not_killed(machine, host):
     assert verdict_on(machine, host).startswith("none")
 
 
+@pytest.mark.parametrize("ending, cause", [("sys.exit(1)", "host-oom"), ("", "none")])
+def test_a_job_that_fails_after_losing_a_worker_is_explained(machine, host, ending, cause):
+    command = jobs.command(machine, f"allocate(MIB); wait(); {ending}")
+    with machine.start(*command, **jobs.variables(**host.variables)) as job:
+        job.stdout.readline()
+        host.group("job/step", limit=32 * GIB, used=GIB, kills=1)
+    assert verdict_on(machine, host).startswith(cause)
+
+
+def test_a_later_kill_does_not_hide_a_failure_on_the_gpu(machine, host):
+    source = "try: allocate(2 * GIB)\nfinally: die()"
+    jobs.run(machine, source, **host.variables)
+    host.group("job/step", limit=32 * GIB, used=GIB, kills=1)
+    assert verdict_on(machine, host).startswith("absurd-request")
+
+
 def run_and_kill(machine, host, kills, number=signal.SIGKILL, wrapper=()):
     """Kills a script that never uses CUDA, and returns what `gpucap run` said."""
     (machine.folder / "load.py").write_text("import os; print(os.getpid(), flush=True); input()")
