@@ -3,17 +3,13 @@
 
 #include <string.h>
 
-#define VERB_ADDRESS(name) &name##_verb,
-
-static const struct verb *const verbs[] = {VERBS(VERB_ADDRESS)};
-
 static void help(FILE *out)
 {
-    fputs("gpucap: cap a job's GPU memory, and explain why it ran out\n\n"
+    fputs("gpucap: " TOOL_SUMMARY "\n\n"
           "Usage: gpucap COMMAND [ARGUMENT...]\n\nCommands:\n",
           out);
-    for (size_t i = 0; i < COUNT(verbs); i++)
-        fprintf(out, "  %-9s%s\n", verbs[i]->name, verbs[i]->summary);
+    for (size_t i = 0; verbs[i]; i++)
+        fprintf(out, "  %-10s%s\n", verbs[i]->name, verbs[i]->summary);
     fputs("\nFor example:\n  gpucap run --limit 8G -- python train.py\n  gpucap report\n\n"
           "`gpucap COMMAND --help` says more, and `gpucap --version` gives the version.\n",
           out);
@@ -21,7 +17,7 @@ static void help(FILE *out)
 
 static const struct verb *find_verb(const char *name)
 {
-    for (size_t i = 0; i < COUNT(verbs); i++)
+    for (size_t i = 0; verbs[i]; i++)
         if (!strcmp(name, verbs[i]->name))
             return verbs[i];
     return NULL;

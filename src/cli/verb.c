@@ -10,6 +10,10 @@
 
 enum { TERM_WIDTH = 24, FIRST_CODE = 256 };
 
+#define VERB_ADDRESS(name) &name##_verb,
+
+const struct verb *const verbs[] = {VERBS(VERB_ADDRESS) NULL};
+
 size_t verb_flags(const struct verb *verb, struct flag flags[MOST_FLAGS])
 {
     size_t count = 0;

@@ -8,10 +8,13 @@
 
 #include <stdio.h>
 
+#define TOOL_SUMMARY "cap a job's GPU memory, and explain why it ran out"
+
 #define VERBS(ROW) \
     ROW(run)       \
     ROW(report)    \
-    ROW(dump)
+    ROW(dump)      \
+    ROW(generate)
 
 enum status { STATUS_DONE, STATUS_CHECK_FAILED, STATUS_BAD_INPUT };
 
@@ -48,6 +51,9 @@ struct verb {
 
 #define DECLARE_VERB(name) extern const struct verb name##_verb;
 VERBS(DECLARE_VERB)
+
+/* Ends with NULL. */
+extern const struct verb *const verbs[];
 
 /* Lists a verb's flags, --help last, and returns how many. */
 size_t verb_flags(const struct verb *verb, struct flag flags[MOST_FLAGS]);
