@@ -61,15 +61,20 @@ bool rule_absurd_request(const struct evidence *evidence, struct finding *findin
 
 static void say_arithmetic(const struct sums *sums, struct finding *finding)
 {
-    uint64_t live = sums->parts[PART_LIVE], context = sums->parts[PART_CONTEXT];
-    uint64_t total = sums->room + sums->shortfall;
-    uint64_t rest = excess(total, live + context + sums->request);
+    static const struct {
+        enum part part;
+        const char *words;
+    } terms[] = {{PART_CONTEXT, "of context"}, {PART_GROUP, "held by others in the group"}};
+    uint64_t live = sums->parts[PART_LIVE], total = sums->room + sums->shortfall;
+    uint64_t rest = excess(total, live + sums->request);
     SAY(finding->summary, "It needs more than %s: %s live + %s asked for",
         sums_bound_phrase(sums).text, SIZE(live), SIZE(sums->request));
-    if (sums->bound == BOUND_FRAMEWORK) { /* which counts nothing but its own memory */
-        rest = excess(total, live + sums->request);
-    } else if (context) {
-        SAY(finding->summary, " + %s of context", SIZE(context));
+    /* PyTorch's own limit counts nothing but its own memory. */
+    for (size_t i = 0; i < COUNT(terms) && sums->bound != BOUND_FRAMEWORK; i++) {
+        uint64_t bytes = sums->parts[terms[i].part];
+        if (bytes)
+            SAY(finding->summary, " + %s %s", SIZE(bytes), terms[i].words);
+        rest = excess(rest, bytes);
     }
     if (rest)
         SAY(finding->summary, " + %s for the rest", SIZE(rest));
@@ -87,6 +92,7 @@ bool rule_too_big(const struct evidence *evidence, struct finding *finding)
 {
     const struct sums *sums = evidence->sums;
     const struct routine *routine = &evidence->routine;
+    struct phrase at = place_at(evidence->scene, evidence->scene.moment->site);
     if (!sums->shortfall || !sums->room)
         return false;
     finding->bytes = sums->shortfall;
@@ -94,7 +100,8 @@ bool rule_too_big(const struct evidence *evidence, struct finding *finding)
     if (routine->steps)
         SAY(finding->summary, " Before that, about %s fitted, with up to %s live.",
             phrase_count(routine->steps, "step").text, SIZE(routine->swing.high));
-    SAY(finding->summary, " The true need may be higher, since the trace stops here.");
+    SAY(finding->summary, " The true need may be higher, since it stopped%s.",
+        *at.text ? at.text : " there");
     SAY(finding->fix, "Use less: %s.", ways_to_shrink(evidence->scene));
     if (suggest_limit(sums, sums->room + sums->shortfall, finding))
         SAY(finding->fix, " Or try a higher limit:");

@@ -108,7 +108,7 @@ CAUSES = {
 @pytest.fixture(scope="module")
 def troubled(tmp_path_factory):
     machine = Machine(tmp_path_factory.mktemp("troubles"))
-    machine.run(TORCH_PYTHON, TROUBLES, machine.traces, *CAUSES, timeout=600)
+    machine.run(TORCH_PYTHON, TROUBLES, machine.traces, "beside_a_server", *CAUSES, timeout=600)
     return machine
 
 
@@ -119,3 +119,12 @@ def test_other_jobs_get_their_verdicts(troubled, name, cause):
     assert (report["processes"][0]["ending"] == "killed") == name.startswith("killed")
     if f"# {name}\n" in TROUBLES.read_text():
         assert place_of(TROUBLES, f"# {name}") in report["verdict"]["summary"]
+
+
+def test_a_trainer_that_dies_beside_a_server_names_it(troubled):
+    report = troubled.report(troubled.traces / "beside_a_server")
+    verdict = report["verdict"]
+    (server,) = [process for process in report["processes"] if process["pid"] != verdict["pid"]]
+    assert verdict["cause"] == "neighbour"
+    assert f"troubles.py (pid {server['pid']}), held 51.6" in verdict["summary"]
+    assert "gpucap run --limit " in verdict["fix"]

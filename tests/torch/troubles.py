@@ -201,6 +201,19 @@ def index_after_training():
     driver_allocate(1100 * MIB)
 
 
+@job("")
+def beside_a_server():
+    ready, stop = os.pipe(), os.pipe()
+    if not os.fork():
+        os.close(stop[1])
+        pool = torch.empty(55 * 10**9, dtype=torch.uint8, device="cuda")
+        os.write(ready[1], b".")
+        os.read(stop[0], 1)
+        return pool
+    os.read(ready[0], 1)
+    return trainer(models.llama, width=2048, layers=24)[1](16, 1024)
+
+
 def run(name, folder):
     function, limit = JOBS[name]
     os.makedirs(folder)
