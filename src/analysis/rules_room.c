@@ -2,6 +2,8 @@
 #include "analysis/rules.h"
 
 #include "analysis/process.h"
+#include "analysis/replay.h"
+#include "analysis/replay.h"
 #include "analysis/steps.h"
 
 #include <string.h>
@@ -248,12 +250,32 @@ static void advise_on_holes(const struct trace *trace, struct finding *finding)
     SAY(finding->paste, "PYTORCH_CUDA_ALLOC_CONF=%.200s", text_shell_word(value.text).text);
 }
 
+/* Every allocator leaves some holes. If ours would have failed too, they are not the reason. */
+static void check_by_replay(const struct evidence *evidence, struct finding *finding)
+{
+    const struct sums *sums = evidence->sums;
+    uint64_t room = sums->needed - sums->shortfall;
+    for (int part = 0; part < PART_GROUP; part++)
+        room += part == PART_CONTEXT ? 0 : sums->parts[part];
+    struct replay replay = replay_of(evidence->scene);
+    finding->marginal = replay.complete && replay.last > room;
+    if (replay.complete && !finding->marginal)
+        SAY(finding->summary, " Replayed through gpucap's heap, they fit in %s.",
+            SIZE(replay.last));
+}
+
 bool rule_fragmentation(const struct evidence *evidence, struct finding *finding)
 {
     const struct sums *sums = evidence->sums;
     struct scene scene = evidence->scene;
     finding->bytes = sums->parts[PART_FRAMEWORK_CACHE];
     if (scene_refusal(scene)->kind != KIND_TENSOR || !covers(evidence, finding->bytes))
+        return false;
+    struct replay replay = replay_of(scene);
+    /* What the request had to fit in: PyTorch's segments, what was free, and other libraries'. */
+    uint64_t room = sums->parts[PART_LIVE] + finding->bytes + (sums->needed - sums->shortfall) +
+                    sums->parts[PART_OUTSIDE];
+    if (replay.complete && replay.last > room)
         return false;
     /* Any model that is too big ends with some holes, and more than the last request needed. */
     bool climbing = !rule_nearly_fits(evidence) && pass_of(scene, scene.moment->site).key;
@@ -265,6 +287,10 @@ bool rule_fragmentation(const struct evidence *evidence, struct finding *finding
         SIZE(finding->bytes), SIZE(sums->parts[PART_LIVE]), SIZE(sums->request),
         sums_bound_phrase(sums).text,
         SIZE(finding->bytes - sums->shortfall + (sums->needed - sums->request)));
+    if (!finding->marginal)
+        check_by_replay(evidence, finding);
+    if (replay.complete)
+        SAY(finding->summary, " Replayed through gpucap's heap, they do fit.");
     advise_on_holes(scene.trace, finding);
     return true;
 }

@@ -1,0 +1,21 @@
+/*
+ * What a device's requests would take in `full` mode. They are made again of the library's own
+ * heaps, on a pretended card that grows only when a heap has given back all that it can.
+ *
+ * Tensors and stream-ordered blocks go to the packed heap, as if on one stream, and PyTorch's
+ * segments nowhere. If the ring has wrapped, the blocks older than it are placed first, without
+ * the holes that their history might have left. No figure here counts contexts.
+ */
+#pragma once
+
+#include "analysis/scene.h"
+
+struct replay {
+    bool complete;  /* it reached the scene; if not, the figures are of what came before */
+    uint64_t asked; /* the most that was live at once, as requested */
+    uint64_t peak;  /* the smallest card that served every request */
+    uint64_t last;  /* what could not be given back at the end */
+};
+
+/* From the ring's start up to the scene. If that is a failure, its request is made last. */
+struct replay replay_of(struct scene scene);
