@@ -16,8 +16,7 @@
 
 static int is_trace_name(const struct dirent *entry)
 {
-    const char *dot = strrchr(entry->d_name, '.');
-    return dot && !strcmp(dot, TRACE_SUFFIX);
+    return trace_is_file_name(entry->d_name);
 }
 
 /* Saves opening every old trace. A file server's clock may be well off ours. */

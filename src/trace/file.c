@@ -4,6 +4,7 @@
 #include "base/folder.h"
 #include "base/log.h"
 #include "trace/identity.h"
+#include "trace/prune.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -190,6 +191,8 @@ static int create(const struct options *options, const struct trace_header *head
     /* An absolute path survives the program's chdir. */
     if (errno || !realpath(options->dir, folder))
         return -1;
+    if (options->default_dir)
+        prune_folder(folder, PRUNE_TOTAL);
     snprintf(file.path, sizeof(file.path), "%s/%s-%d-%" PRIx64 TRACE_SUFFIX, folder,
              identity_file_stem(header).text, header->pid, header->started);
     return open(file.path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);

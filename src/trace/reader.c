@@ -345,6 +345,12 @@ int trace_open_summary(const char *path, struct trace **trace, struct trace_erro
     return open_trace(path, false, trace, error);
 }
 
+bool trace_is_file_name(const char *name)
+{
+    const char *dot = strrchr(name, '.');
+    return dot && !strcmp(dot, TRACE_SUFFIX);
+}
+
 void trace_close(struct trace *trace)
 {
     if (!trace)

@@ -1,5 +1,5 @@
 /*
- * Reads a trace, whole, cut off or still being written. For the tool: it uses malloc.
+ * Reads a trace, whole, cut off or still being written. It uses malloc, so not on a hot path.
  *
  * Every index and length that it hands out has been checked, every string is terminated, and no
  * allocation is larger than the bytes in the file that fill it. Figures are as the file gives
@@ -48,6 +48,9 @@ int trace_open(const char *path, struct trace **trace, struct trace_error *error
 
 /* As trace_open, with neither blocks nor events, and with the totals that the writer kept. */
 int trace_open_summary(const char *path, struct trace **trace, struct trace_error *error);
+
+/* Whether a file in a folder is named as a trace is. */
+bool trace_is_file_name(const char *name);
 
 void trace_close(struct trace *trace);
 
