@@ -3,7 +3,6 @@
 
 #include "analysis/process.h"
 #include "analysis/replay.h"
-#include "analysis/replay.h"
 #include "analysis/steps.h"
 
 #include <string.h>
@@ -271,12 +270,6 @@ bool rule_fragmentation(const struct evidence *evidence, struct finding *finding
     finding->bytes = sums->parts[PART_FRAMEWORK_CACHE];
     if (scene_refusal(scene)->kind != KIND_TENSOR || !covers(evidence, finding->bytes))
         return false;
-    struct replay replay = replay_of(scene);
-    /* What the request had to fit in: PyTorch's segments, what was free, and other libraries'. */
-    uint64_t room = sums->parts[PART_LIVE] + finding->bytes + (sums->needed - sums->shortfall) +
-                    sums->parts[PART_OUTSIDE];
-    if (replay.complete && replay.last > room)
-        return false;
     /* Any model that is too big ends with some holes, and more than the last request needed. */
     bool climbing = !rule_nearly_fits(evidence) && pass_of(scene, scene.moment->site).key;
     finding->marginal = climbing ? finding->bytes - sums->shortfall < sums->room / 10
@@ -289,8 +282,6 @@ bool rule_fragmentation(const struct evidence *evidence, struct finding *finding
         SIZE(finding->bytes - sums->shortfall + (sums->needed - sums->request)));
     if (!finding->marginal)
         check_by_replay(evidence, finding);
-    if (replay.complete)
-        SAY(finding->summary, " Replayed through gpucap's heap, they do fit.");
     advise_on_holes(scene.trace, finding);
     return true;
 }

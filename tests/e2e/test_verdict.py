@@ -267,6 +267,7 @@ def test_holes_are_fragmentation_with_both_cures(machine):
     found = verdict(machine, dedent(HOLES) + "torch.empty(300)")
     assert causes(found) == ["fragmentation"]
     assert found["fix"].endswith("PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True")
+    assert "Replayed through gpucap's heap, they fit in 80" in found["summary"]
     assert "GPUCAP_MODE=full" in found["fix"] and "MemPool" in found["fix"]
 
 

@@ -30,12 +30,13 @@ def setting_in(verdict):
     return {name: value}
 
 
-def test_holes_are_named_and_the_first_cure_works(machine):
+def test_holes_are_named_and_both_cures_work(machine):
     _, verdict = tell(machine, "fragmented.py", status=1, GPUSIM_DEVICES="24G")
     assert verdict["cause"] == "fragmentation"
     assert "GPUCAP_MODE=full" in verdict["fix"]
-    said, verdict = tell(machine, "fragmented.py", GPUSIM_DEVICES="24G", **setting_in(verdict))
-    assert "finished" in said and verdict["cause"] == "none"
+    for cure in (setting_in(verdict), {"GPUCAP_MODE": "full"}):
+        said, verdict = tell(machine, "fragmented.py", GPUSIM_DEVICES="24G", **cure)
+        assert "finished" in said and verdict["cause"] == "none"
 
 
 def test_a_refusal_with_room_to_spare_is_unexplained(machine):
