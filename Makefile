@@ -24,7 +24,7 @@ TOOLKIT := $(shell grep -sqE 'define CUDA_VERSION 1[3-9]' $(CUDA_HOME)/include/c
 header = $(or $(and $(TOOLKIT),$(wildcard $(CUDA_HOME)/include/$1)),$(CUDA_WHEELS)/$2/done)
 CUDA_H := $(call header,cuda.h,runtime)
 CUDA_RUNTIME_H := $(CUDA_H) $(call header,crt/host_defines.h,crt)
-NVML_H := $(call header,nvml.h,nvml)
+NVML_H := $(or $(wildcard build/offline/include/nvml.h),$(call header,nvml.h,nvml))
 
 .PRECIOUS: $(CUDA_WHEELS)/%/done
 $(CUDA_WHEELS)/%/done:
@@ -57,6 +57,16 @@ $(BUILD)/gpucap: $(TOOL) $(BUILD)/obj/libcommon.a
 	$(COMPILE) $(LTO) $(LDFLAGS) $^ $(TOOL_LIBS) -o $@
 
 -include $(wildcard $(BUILD)/obj/src/*/*.d)
--include tests/sim/sim.mk
--include tests/sim/runtime/runtime.mk
--include tests/tests.mk
+include tests/environment.mk
+include tests/sim/sim.mk
+include tests/sim/runtime/runtime.mk
+include tests/tests.mk
+include examples/examples.mk
+include bench/bench.mk
+include tests/suites.mk
+include tests/lint.mk
+
+.PHONY: clean
+clean:
+	rm -rf $(addprefix $(BUILD)/,obj sim unit programs stacks bench examples O0 asan tsan) \
+		$(addprefix $(BUILD)/,libgpucap.so gpucap conformance)

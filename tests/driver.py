@@ -118,6 +118,13 @@ def load_kernel():
     return slow_write
 
 
+def keep_pool(device=0):
+    """Has the default pool keep what is freed, as PyTorch does, and returns it."""
+    pool = out(cu.cuDeviceGetDefaultMemPool, device)
+    cu.cuMemPoolSetAttribute(pool, 4, words(2**64 - 1))
+    return pool
+
+
 def chunk_properties(location=0, on_host=False):
     return ints(1, 0, 3 if on_host else 1, location, length=8)
 

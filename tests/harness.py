@@ -22,11 +22,12 @@ KIB, MIB, GIB = 2**10, 2**20, 2**30
 simulated = pytest.mark.skipif(REAL_GPU, reason="needs the simulator's switches")
 
 
-def job(function, *arguments):
+def job(function, *arguments, python=None):
     """The command that runs one function in a new process, among the names of tests/driver.py."""
     prelude = f"import sys; sys.path.insert(0, {str(ROOT / 'tests')!r}); from driver import *"
     call = f"{function.__name__}(*{arguments!r})"
-    return [sys.executable, "-uSc", f"{prelude}\n{inspect.getsource(function)}\n{call}"]
+    source = f"{prelude}\n{inspect.getsource(function)}\n{call}"
+    return [python, "-uc", source] if python else [sys.executable, "-uSc", source]
 
 
 def say(child, line=""):

@@ -21,7 +21,44 @@ $(BUILD)/programs/%: tests/programs/%.c | $(BUILD)/sim/libcuda.so.1
 	@mkdir -p $(@D)
 	$(COMPILE) -MMD -MP $(LDFLAGS) $< $(LINK_DRIVER) -ldl -o $@
 
+$(BUILD)/programs/killer $(BUILD)/programs/stepper: LINK_DRIVER += $(LTO) $(BUILD)/obj/libcommon.a
+$(BUILD)/programs/killer $(BUILD)/programs/stepper: $(BUILD)/obj/libcommon.a
+
+# Libraries and runtimes for the loader's tests.
+LOADER := $(BUILD)/programs/loader
+REAL_12 := $(CUDA_WHEELS)/runtime12/nvidia/cuda_runtime/lib
+REAL_13 := $(CUDA_WHEELS)/runtime/nvidia/cu13/lib
+RUNTIME_shared := -L$(BUILD)/sim -l:libcudart.so.13
+RUNTIME_static := $(BUILD)/sim/libcudart_static.a
+RUNTIME_real-12-shared := $(REAL_12)/libcudart.so.12 -Wl,-rpath,$(abspath $(REAL_12))
+RUNTIME_real-13-shared := $(REAL_13)/libcudart.so.13 -Wl,-rpath,$(abspath $(REAL_13))
+RUNTIME_real-12-static := $(REAL_12)/libcudart_static.a
+RUNTIME_real-13-static := $(REAL_13)/libcudart_static.a
+REAL_RUNTIMES := $(foreach v,12 13,$(LOADER)/runtime-real-$v-shared $(LOADER)/runtime-real-$v-static)
+PROGRAMS += $(addprefix $(LOADER)/,next1.so next2.so shim.so runtime-shared runtime-static)
+
+$(REAL_RUNTIMES): | $(CUDA_WHEELS)/runtime12/done $(CUDA_WHEELS)/runtime/done
+# An RPATH, unlike a RUNPATH, outranks the simulator's LD_LIBRARY_PATH.
+$(LOADER)/runtime-%: tests/programs/loader/runtime.c | sim
+	@mkdir -p $(@D)
+	$(COMPILE) $< $(RUNTIME_$*) -Wl,--disable-new-dtags -ldl -lrt -o $@
+
+$(LOADER)/next%.so: tests/programs/loader/next.c
+	@mkdir -p $(@D)
+	$(COMPILE) -O0 -DNUMBER=$* -shared -fPIC $< -o $@
+
+$(LOADER)/shim.so: tests/programs/loader/shim.c
+	@mkdir -p $(@D)
+	$(COMPILE) -shared -fPIC -Wl,-Bsymbolic $< -o $@
+
+# The jump in dlsym must not depend on the optimiser.
+.PHONY: unoptimised programs
+unoptimised:
+	@$(MAKE) --no-print-directory BUILD=$(BUILD)/O0 CFLAGS=-O0 LTO= $(BUILD)/O0/libgpucap.so
+
 include tests/stacks.mk
+
+programs: $(PROGRAMS) unoptimised
 
 .SECONDARY:
 -include $(wildcard $(BUILD)/obj/tests/*/*.d $(BUILD)/programs/*.d)

@@ -42,6 +42,8 @@ struct option_row {
 /* Ends with a row whose variable is NULL. */
 extern const struct option_row option_rows[];
 
+enum { LIMIT_ROW };
+
 /*
  * Sets one option; a NULL or empty value gives the default. On a bad value, logs one line that
  * begins with `name` and returns -EINVAL.

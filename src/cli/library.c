@@ -51,15 +51,20 @@ static const char *speakable_link(const char *library)
     return NULL;
 }
 
+const char *library_for_preload(void)
+{
+    const char *library = library_path();
+    return library && strpbrk(library, UNSPEAKABLE) ? speakable_link(library) : library;
+}
+
 int library_preload(void)
 {
-    const char *library = library_path(), *others = getenv("LD_PRELOAD");
+    const char *others = getenv("LD_PRELOAD");
     char *list;
     others = others ? others : "";
     if (strstr(others, LIBRARY)) /* two copies would count everything twice */
         return STATUS_DONE;
-    if (library && strpbrk(library, UNSPEAKABLE))
-        library = speakable_link(library);
+    const char *library = library_for_preload();
     if (!library || asprintf(&list, "%s%s%s", others, *others ? ":" : "", library) < 0)
         return STATUS_BAD_INPUT;
     setenv("LD_PRELOAD", list, true);

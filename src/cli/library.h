@@ -4,5 +4,8 @@
 /* Its absolute path, beside the tool or in ../lib. Says so and returns NULL if it is in neither. */
 const char *library_path(void);
 
+/* The same, or a link to it if the loader cannot take that path. */
+const char *library_for_preload(void);
+
 /* Puts it in LD_PRELOAD, after whatever is there already. Returns an exit status. */
 int library_preload(void);

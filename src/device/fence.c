@@ -235,9 +235,7 @@ CUresult fence_free_after(struct freed freed, CUstream stream)
         return CUDA_SUCCESS;
     if (!result)
         fence_passed(event.event_owner, event.event, NULL);
-    else if (result != CUDA_ERROR_OUT_OF_MEMORY)
-        return result;
-    /* With no event to be had, waiting keeps the same promise. */
+    /* With no event to be had, waiting keeps the same promise, or says what is wrong. */
     result = driver.cuStreamSynchronize(stream);
     return result ? result : fence_free(freed);
 }

@@ -5,9 +5,7 @@
 #include "driver/cards.h"
 #include "trace/file.h"
 
-#include <dirent.h>
 #include <stdio.h>
-#include <unistd.h>
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static bool chosen;
@@ -20,25 +18,13 @@ static void record(int device, enum mode mode, const char *reason)
     log_debug("%s mode: %s", mode_name(mode), reason);
 }
 
-static bool has_rdma(void)
-{
-    bool found = !access("/dev/gdrdrv", F_OK) || !access("/dev/nvidia-fs0", F_OK);
-    DIR *folder = opendir("/sys/class/infiniband");
-    for (struct dirent *entry; folder && (entry = readdir(folder));)
-        found |= *entry->d_name != '.';
-    if (folder)
-        closedir(folder);
-    return found;
-}
-
 /* A live block cannot be made native again, so `auto` serves only where nothing else can see it. */
 static const char *why_not_auto(void)
 {
-    if (process.device_count > 1 || cards_count() > 1)
-        return "the machine has more than one GPU";
-    if (has_rdma())
-        return "the machine has an RDMA or GPUDirect device";
-    return driver.interposed ? "another library also intercepts the driver's memory calls" : NULL;
+    const char *reason = cards_why_not_alone(process.device_count);
+    if (!reason && driver.interposed)
+        reason = "another library also intercepts the driver's memory calls";
+    return reason;
 }
 
 static void warn_of_distrust(void)

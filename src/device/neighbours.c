@@ -36,7 +36,7 @@ int neighbours_list(uint32_t number, struct neighbour *out, size_t room)
         int largest = 0;
         for (int i = 1; i < count; i++)
             largest = users[i].bytes > users[largest].bytes ? i : largest;
-        out[filled] = (struct neighbour){users[largest].pid, users[largest].bytes, host_pids};
+        out[filled] = (struct neighbour){users[largest].pid, host_pids, users[largest].bytes};
         users[largest] = users[--count];
     }
     return (int)filled;

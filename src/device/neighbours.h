@@ -5,8 +5,8 @@
 
 struct neighbour {
     uint32_t pid;
-    uint64_t bytes;
     bool host_pid; /* NVML does not list us under our own pid, so this one is not ours to look up */
+    uint64_t bytes;
 };
 
 /* Fills in the largest, up to `room`. Returns how many, or a negative number if unknown. */

@@ -42,6 +42,7 @@ void overhead_look(struct witness *witness)
     const uint8_t *uuid = device->cap.card->uuid;
     struct card card;
     witness->user_count = matters(device) ? cards_users(uuid, witness->users) : -1;
+    witness->others = cap_others(&device->cap).held;
     witness->free = matters(device) && cards_by_uuid(uuid, &card) ? card.free : UINT64_MAX;
 }
 
@@ -66,7 +67,7 @@ static const struct card_user *listed(const struct card_user *users, int count, 
 
 /*
  * We are among the processes that have appeared since the witness looked. Returns the least that
- * one of them uses, or 0.
+ * one of them uses, or UINT64_MAX.
  */
 static uint64_t recognise_self(struct device *device, const struct card_user *users, int count)
 {
@@ -79,19 +80,23 @@ static uint64_t recognise_self(struct device *device, const struct card_user *us
         newcomers++;
         pid = users[i].pid;
         own_pid |= pid == (uint32_t)process.pid;
-        least = min_u64(least, users[i].bytes);
+        least = users[i].measured ? min_u64(least, users[i].bytes) : least;
     }
     if (own_pid || newcomers == 1)
         STORE(device->cap.share->nvml_pid, own_pid ? (uint32_t)process.pid : pid);
-    return witnessed && newcomers ? least : 0;
+    return witnessed ? least : UINT64_MAX;
 }
 
 static uint64_t estimate(struct device *device, uint64_t accounted)
 {
     struct card card;
-    if (creating && creating->free != UINT64_MAX && cards_by_uuid(device->cap.card->uuid, &card) &&
-        creating->free >= card.free)
-        return min_u64(creating->free - card.free, LARGEST_CONTEXT);
+    if (creating && creating->free != UINT64_MAX && cards_by_uuid(device->cap.card->uuid, &card)) {
+        /* What the rest of the group took or gave back meanwhile is known, and is not ours. */
+        uint64_t before = creating->free + creating->others,
+                 after = card.free + cap_others(&device->cap).held;
+        if (before >= after)
+            return before - after;
+    }
     uint64_t in_use = excess(device->cap.card->total, device_card_free(device));
     return min_u64(excess(in_use, accounted), USUAL_CONTEXT);
 }
@@ -124,12 +129,16 @@ void overhead_discover(struct context *context)
     uint64_t paid = creating ? creating->request.charged : 0;
     uint64_t accounted = excess(cap_held(&device->cap), paid);
     int count = cards_users(card->uuid, users);
-    uint64_t bytes = device->cap.share->nvml_pid ? 0 : recognise_self(device, users, count);
+    uint64_t bytes =
+        device->cap.share->nvml_pid ? UINT64_MAX : recognise_self(device, users, count);
     const struct card_user *self = listed(users, count, device->cap.share->nvml_pid);
-    bool measured = self && self->bytes;
-    bytes = measured ? excess(self->bytes, accounted)
-            : bytes  ? min_u64(bytes, LARGEST_CONTEXT)
-                     : estimate(device, accounted);
+    bool measured = self && self->measured;
+    if (measured) {
+        bytes = excess(self->bytes, accounted);
+    } else {
+        bytes = bytes == UINT64_MAX ? estimate(device, accounted) : bytes;
+        bytes = min_u64(bytes, LOAD(card->context_bytes) ?: LARGEST_CONTEXT);
+    }
     context->overhead = min_u64(bytes, LARGEST_CONTEXT);
     if (creating && bytes && (!LOAD(card->context_bytes) || bytes < LOAD(card->context_bytes)))
         STORE(card->context_bytes, context->overhead);
@@ -174,7 +183,7 @@ static void measure_if_still(struct device *device, uint64_t changes)
     uint64_t held = cap_held(&device->cap), least;
     int count = cards_users(device->cap.card->uuid, users);
     const struct card_user *self = listed(users, count, device->cap.share->nvml_pid);
-    if (self && sum_contexts(device, &least) && !LOAD(device->changing) &&
+    if (self && self->measured && sum_contexts(device, &least) && !LOAD(device->changing) &&
         LOAD(device->changes) == changes && cap_held(&device->cap) == held)
         set_overhead(device, max_u64(least, excess(self->bytes + overhead_of(device), held)), 0);
 }

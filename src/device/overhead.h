@@ -11,7 +11,8 @@
 /* The card just before a context is made. */
 struct witness {
     struct request request;
-    uint64_t free; /* UINT64_MAX if unknown */
+    uint64_t free;   /* UINT64_MAX if unknown */
+    uint64_t others; /* held by the rest of the group */
     int user_count;
     struct card_user users[MAX_CARD_USERS];
 };

@@ -57,7 +57,7 @@ static uint64_t buffer_id(const struct view *view)
 /* Rewrites the driver's answer for the chunk. Small blocks share a mapping, as the driver's do. */
 static void disguise(const struct view *view, CUpointer_attribute attribute, void *data)
 {
-    bool pooled = !view->context->handle, large = view->size > HEAP_SMALL;
+    bool pooled = !view->context->handle, large = pooled || view->size > HEAP_SMALL;
     /* The width of a flag is not documented. The driver has filled it, so one byte changes it. */
     uint8_t *flag = data;
     uint64_t *word = data;
@@ -90,7 +90,7 @@ static void disguise(const struct view *view, CUpointer_attribute attribute, voi
         *word = large ? view->base : *word;
         break;
     case CU_POINTER_ATTRIBUTE_MAPPING_SIZE:
-        *word = large ? round_up(view->size, NATIVE_PAGE) : *word;
+        *word = large ? round_up(view->size, pooled ? 1 : NATIVE_PAGE) : *word;
         break;
     case CU_POINTER_ATTRIBUTE_MEMORY_BLOCK_ID:
         *word = large ? buffer_id(view) : *word;
@@ -134,12 +134,13 @@ CUresult pointers_set(const void *value, CUpointer_attribute attribute, CUdevice
 {
     struct view view;
     CUdeviceptr asked = look_up(address, &view);
-    if (!view.base || !view.context->handle || !value ||
-        attribute != CU_POINTER_ATTRIBUTE_SYNC_MEMOPS)
+    if (!view.base || !value || attribute != CU_POINTER_ATTRIBUTE_SYNC_MEMOPS)
         return driver.cuPointerSetAttribute(value, attribute, asked);
     bool on = *(const uint8_t *)value;
-    CUresult result =
-        on ? IN_CONTEXT(view.context->handle, make_memops_synchronous()) : CUDA_SUCCESS;
+    CUcontext owner = view.context->handle;
+    CUresult result = !on     ? CUDA_SUCCESS
+                      : owner ? IN_CONTEXT(owner, make_memops_synchronous())
+                              : make_memops_synchronous();
     if (!result)
         pointers_find(address, &view, on ? BLOCK_SYNC_MEMOPS : 0, on ? 0 : BLOCK_SYNC_MEMOPS);
     return result;

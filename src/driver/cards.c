@@ -3,12 +3,14 @@
 #include "base/text.h"
 #include "driver/symbols.h"
 
+#include <dirent.h>
 #include <dlfcn.h>
 #include <nvml.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+#include <unistd.h>
 
 /* clang-format off */
 #define NVML_CALLS(X) \
@@ -101,7 +103,7 @@ int cards_users(const uint8_t uuid[UUID_BYTES], struct card_user users[MAX_CARD_
         return -1;
     for (unsigned i = 0; i < count; i++) {
         bool known = listed[i].usedGpuMemory != (unsigned long long)NVML_VALUE_NOT_AVAILABLE;
-        users[i] = (struct card_user){listed[i].pid, known ? listed[i].usedGpuMemory : 0};
+        users[i] = (struct card_user){listed[i].pid, known, known ? listed[i].usedGpuMemory : 0};
     }
     return (int)count;
 }
@@ -144,4 +146,22 @@ int cards_cuda_number(const uint8_t uuid[UUID_BYTES])
             return number;
     }
     return CARD_HIDDEN;
+}
+
+static bool has_rdma(void)
+{
+    bool found = !access("/dev/gdrdrv", F_OK) || !access("/dev/nvidia-fs0", F_OK);
+    DIR *folder = opendir("/sys/class/infiniband");
+    for (struct dirent *entry; folder && (entry = readdir(folder));)
+        found |= *entry->d_name != '.';
+    if (folder)
+        closedir(folder);
+    return found;
+}
+
+const char *cards_why_not_alone(int cuda_devices)
+{
+    if (cuda_devices > 1 || cards_count() > 1)
+        return "the machine has more than one GPU";
+    return has_rdma() ? "the machine has an RDMA or GPUDirect device" : NULL;
 }

@@ -14,8 +14,9 @@ struct card {
 };
 
 struct card_user {
-    uint32_t pid;   /* in a container, perhaps the host's */
-    uint64_t bytes; /* 0 if NVML does not say */
+    uint32_t pid;  /* in a container, perhaps the host's */
+    bool measured; /* if not, `bytes` is 0 */
+    uint64_t bytes;
 };
 
 enum { MAX_CARD_USERS = 512 };
@@ -36,3 +37,6 @@ enum { CARD_HIDDEN = -1, CARD_AMBIGUOUS = -2 };
 
 /* The number that CUDA would give the card in this process, worked out without starting it. */
 int cards_cuda_number(const uint8_t uuid[UUID_BYTES]);
+
+/* Why other hardware might reach a GPU's memory on this machine, or NULL if none can. */
+const char *cards_why_not_alone(int cuda_devices);

@@ -50,10 +50,21 @@ static bool table_agrees(long minor)
     return true;
 }
 
+static long minor_of(const char *version)
+{
+    return strncmp(version, "3.", 2) ? 0 : strtol(version + 2, NULL, 10);
+}
+
+bool cpython_knows(const char *version)
+{
+    return minor_of(version) >= OLDEST && minor_of(version) <= NEWEST &&
+           !strstr(version, "free-threading");
+}
+
 static bool find_known(struct cpython *python, const char *version)
 {
-    long minor = strncmp(version, "3.", 2) ? 0 : strtol(version + 2, NULL, 10);
-    if (minor < OLDEST || minor > NEWEST || (minor >= FIRST_WITH_TABLE && !table_agrees(minor)))
+    long minor = minor_of(version);
+    if (!cpython_knows(version) || (minor >= FIRST_WITH_TABLE && !table_agrees(minor)))
         return false;
     *python = (struct cpython){
         .at = layouts[minor],

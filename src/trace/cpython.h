@@ -33,6 +33,9 @@ struct cpython {
     char *code_type;
 };
 
+/* Whether we have the layout for a version, as Py_GetVersion or `python -VV` gives it. */
+bool cpython_knows(const char *version);
+
 /* Returns false, leaving `python` alone, if there is no CPython here whose layout we know. */
 bool cpython_find(struct cpython *python);
 

@@ -1,8 +1,9 @@
 """The limit holds for every allocator, and every query agrees with it."""
 
 import pytest
-from driver import *
 from harness import job, simulated
+
+from driver import *
 
 MODES = ["watch", "cache", "full"]
 EXACT = {"GPUSIM_CONTEXT": "0"}
@@ -46,7 +47,10 @@ def fill_with(kinds):
 
     allocators = {
         "plain": (lambda p, n: code.cuMemAlloc_v2(p, n), queued_free),
-        "pitched": (lambda p, n: code.cuMemAllocPitch_v2(p, words(0), 1000, n // 1024, 4), plain_free),
+        "pitched": (
+            lambda p, n: code.cuMemAllocPitch_v2(p, words(0), 1000, n // 1024, 4),
+            plain_free,
+        ),
         "managed": (lambda p, n: code.cuMemAllocManaged(p, n, 1), plain_free),
         "array": (lambda p, n: code.cuArrayCreate_v2(p, shape(n)), cu.cuArrayDestroy),
         "mipmap": (
@@ -80,7 +84,17 @@ def fill_with(kinds):
     assert stats()["live"] == 0
 
 
-KINDS = "plain pitched managed array mipmap stream per-thread pool virtual".split()
+KINDS = [
+    "plain",
+    "pitched",
+    "managed",
+    "array",
+    "mipmap",
+    "stream",
+    "per-thread",
+    "pool",
+    "virtual",
+]
 
 
 @simulated

@@ -1,8 +1,9 @@
 """A block of our heap behaves as the driver's does. Each job also runs bare, to keep it honest."""
 
 import pytest
-from driver import *
 from harness import REAL_GPU, job, simulated
+
+from driver import *
 
 SETTINGS = {
     "bare": {"preload": False},

@@ -1,8 +1,9 @@
 """Blocks of our heap are shared between processes as the driver's are."""
 
 import pytest
-from driver import *
 from harness import job, simulated
+
+from driver import *
 
 SETTINGS = [{"preload": False}, {"GPUCAP_MODE": "watch"}, {"GPUCAP_MODE": "cache"}]
 CACHE = SETTINGS[2]
@@ -22,7 +23,10 @@ def share():
         assert handle == export(block + 8) and open_handle(handle)[0] == INVALID_CONTEXT
         result, there = other(f"open_handle({handle})")
         assert result == 0 and other(f"open_handle({handle})") == (0, there)
-        assert other(f"attribute(11, {there + 8}), attribute(12, {there})") == ((0, there), (0, size))
+        assert other(f"attribute(11, {there + 8}), attribute(12, {there})") == (
+            (0, there),
+            (0, size),
+        )
         assert other(f"read({there + size - 4}), write({there}, 12)") == (11, None)
         assert read(block) == 12
         other(f"load_kernel()({there}, 13, new_stream())")

@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <unistd.h>
 
+#include "../machine/ledger.h"
 #include "entry.h"
 
 struct stats stats;
@@ -50,8 +51,9 @@ static bool print_line(FILE *out)
     print_counts(out, false);
     if (stats.future_calls)
         fprintf(out, ", \"%s_future\": %" PRIu64, settings.future, stats.future_calls);
+    fprintf(out, "}, \"machine_peak_bytes\": %" PRIu64, ledger_peak());
     fprintf(out,
-            "}, \"peak_bytes\": %" PRIu64 ", \"exit_bytes\": %" PRIu64 ", \"modelled_us\": %" PRIu64
+            ", \"peak_bytes\": %" PRIu64 ", \"exit_bytes\": %" PRIu64 ", \"modelled_us\": %" PRIu64
             ", \"injected\": %" PRIu64 "}\n",
             stats.peak, stats.held - stats.overhead, stats.nanoseconds / 1000, stats.injected);
     return any_calls;

@@ -25,6 +25,7 @@ struct ledger {
     pthread_mutex_t lock;
     int count;                /* no slot from here on is in use */
     uint64_t used[MAX_CARDS]; /* sums of the holders' bytes */
+    uint64_t peak;            /* on any one card */
     struct holder holders[MAX_HOLDERS];
 };
 
@@ -192,15 +193,22 @@ static bool fits_locked(int card, uint64_t bytes)
 bool ledger_take(int card, uint64_t bytes)
 {
     lock();
-    if (!fits_locked(card, bytes))
+    if (!fits_locked(card, bytes) || (settings.stats && ledger->used[card] + bytes > ledger->peak))
         reap_locked();
     bool fits = fits_locked(card, bytes);
     if (fits) {
         self->bytes[card] += bytes;
         ledger->used[card] += bytes;
+        if (ledger->used[card] > ledger->peak)
+            ledger->peak = ledger->used[card];
     }
     unlock();
     return fits;
+}
+
+uint64_t ledger_peak(void)
+{
+    return ledger ? ledger->peak : 0;
 }
 
 void ledger_give(int card, uint64_t bytes)

@@ -23,6 +23,9 @@ uint64_t ledger_used(int card);
 /* Fills up to `room` processes that use the card, and returns how many there are. */
 unsigned ledger_tenants(int card, struct tenant *tenants, unsigned room);
 
+/* The most that living holders have had on one card. Exact only where GPUSIM_STATS is set. */
+uint64_t ledger_peak(void);
+
 /* Makes this process a holder, which the calls below need. */
 bool ledger_enrol(void);
 bool ledger_take(int card, uint64_t bytes);

@@ -1,0 +1,153 @@
+"""Processes with one GPUCAP_GROUP share a limit."""
+
+import json
+import uuid
+
+import pytest
+from harness import PROGRAMS, TOOL, job, simulated
+
+from driver import *
+
+pytestmark = simulated
+
+
+@pytest.fixture
+def group():
+    return {"GPUCAP_GROUP": f"a/b {uuid.uuid4()}", "GPUCAP_LIMIT": "1G", "GPUSIM_CONTEXT": "0"}
+
+
+def share_a_limit():
+    first, second = Process(), Process(GPUCAP_LIMIT=None)
+    first("start(), alloc(600 * MIB)")
+    assert second("start() and memory()") == (424 * MIB, GIB)
+    assert second("try_alloc(426 * MIB)") == OUT_OF_MEMORY
+    assert nvml_memory() == (GIB, 424 * MIB, 600 * MIB)  # an onlooker that never starts CUDA
+    assert Process(GPUCAP_GROUP="another")("start() and try_alloc(GIB)") == 0
+    first.end(kill=True)
+    assert second("try_alloc(GIB)") == 0
+    assert Process()("start() and try_alloc(1)") == OUT_OF_MEMORY
+    second.end(kill=True)
+
+
+def test_members_share_and_a_dead_ones_share_is_free_at_once(machine, group):
+    machine.run(*job(share_a_limit), **group)
+
+
+def race():
+    members = [Process() for _ in range(2)]
+    for member in members:
+        member("start()")
+    for _ in range(100):
+        at = time.monotonic() + 0.002
+        for member in members:
+            member.ask(
+                f"any(time.monotonic() > {at} for _ in iter(int, 1)) and code.cuMemAlloc_v2(p := words(0), 600 * MIB), p[0]"
+            )
+        answers = [member.answer() for member in members]
+        assert sorted(result for result, _ in answers) == [0, OUT_OF_MEMORY]
+        for member, (result, address) in zip(members, answers, strict=True):
+            member(f"{result} or free({address})")
+
+
+@pytest.mark.parametrize("mode", ["watch", "cache"])
+def test_two_cannot_both_take_the_last_bytes(machine, group, mode):
+    machine.run(*job(race), GPUCAP_MODE=mode, **group)
+
+
+def need_anothers_cache(hoard):
+    hoarder = Process()
+    hoarder(f"start(), {hoard}")
+    start()
+    assert stats()["group_held"] and try_alloc(GIB) == 0
+
+
+POOLED = "keep_pool(), free(out(cu.cuMemAllocAsync, 300 * MIB, 0)), cu.cuCtxSynchronize()"
+
+
+@pytest.mark.parametrize(
+    "mode, hoard", [("cache", "free(alloc(40 * MIB))"), ("watch", POOLED), ("full", POOLED)]
+)
+def test_an_idle_members_cache_is_given_up_for_another(machine, group, mode, hoard):
+    machine.run(*job(need_anothers_cache, hoard), GPUCAP_MODE=mode, **group)
+
+
+def start_again():
+    first = Process()
+    first("start(), alloc(600 * MIB)")
+    second = Process(GPUCAP_LIMIT="2G")
+    assert second("start() and memory()[1]") == GIB
+    second.end()
+    first.end(kill=True)
+
+
+def print_memory():
+    start()
+    print(*memory())
+    folder = f"/dev/shm/gpucap-{os.geteuid()}"
+    name = "group-" + os.environ["GPUCAP_GROUP"].encode().hex()
+    print(oct(os.stat(folder).st_mode), oct(os.stat(f"{folder}/{name}").st_mode))
+
+
+def test_the_lower_limit_holds_and_a_later_job_starts_clean_and_private(machine, group):
+    assert "the lower holds" in machine.run(*job(start_again), **group).stderr
+    done = machine.run(*job(print_memory), **{**group, "GPUCAP_LIMIT": "3G"})
+    assert done.stdout == f"{3 * GIB} {3 * GIB}\n0o40700 0o100600\n"
+
+
+def number_differently():
+    assert Process(CUDA_VISIBLE_DEVICES="1,0")("start(0) and try_alloc(GIB)") == 0
+    start(1)
+    assert try_alloc(1) == OUT_OF_MEMORY and start(0) and try_alloc(GIB) == 0
+
+
+def test_members_meet_on_a_card_by_its_uuid(machine, group):
+    machine.run(*job(number_differently), GPUSIM_DEVICES="8G,8G", **group)
+
+
+@pytest.mark.parametrize("mode", ["watch", "cache"])
+def test_a_crowd_under_random_kills_never_exceeds_the_limit_or_stalls(machine, group, mode):
+    stats = machine.stats(
+        PROGRAMS / "crowd", 64, 600, GPUCAP_MODE=mode, GPUCAP_TRACE="off", **group
+    )
+    assert stats["machine_peak_bytes"] == GIB
+
+
+def change_the_limit(tool, by_group):
+    def run(*arguments):
+        done = subprocess.run([tool, *arguments], capture_output=True, text=True)
+        return done.returncode, done.stdout + done.stderr
+
+    member = Process()
+    name = os.environ["GPUCAP_GROUP"] if by_group else str(member.child.pid)
+    kept = member("start() and (free(alloc(40 * MIB)), alloc(600 * MIB))[1]")
+    assert run("limit", name, "512M")[0] == 0
+    assert member("memory(), stats()['cached'], try_alloc(1)") == ((0, 512 * MIB), 0, 2)
+    assert member(f"write({kept}, 1)") is None
+    assert run("limit", name, "0=3G")[0] == 0 and member("try_alloc(2 * GIB)") == 0
+    assert [run("limit", name, bad)[0] for bad in ("8", "1=2G")] == [2, 2]
+    assert member("memory()[1]") == 3 * GIB
+    assert not by_group or Process()("start() and memory()[1]") == 3 * GIB
+    print(run("top", "--json")[1].replace("\n", ""), run("top", "--prometheus")[1], run("top")[1])
+    assert run("limit", "no such job", "1G")[0] == 2
+
+
+@pytest.mark.parametrize("by_group", [False, True])
+def test_a_running_jobs_limit_is_changed_and_shown(machine, group, by_group):
+    name = group["GPUCAP_GROUP"][:20] + '"\\\x1b' if by_group else None
+    done = machine.run(
+        *job(change_the_limit, str(TOOL), by_group), **{**group, "GPUCAP_GROUP": name}
+    )
+    shown, end = json.JSONDecoder().raw_decode(done.stdout)
+    [card] = shown["gpus"]
+    [ours] = [one for one in card["jobs"] if one["limit"] == 3 * GIB]
+    assert (ours["held"], ours["peak"], ours["refusals"]) == (2648 * MIB, 2648 * MIB, 1)
+    rest = done.stdout[end:]
+    assert re.search(rf"^gpucap_job_held_bytes{{.*}} {2648 * MIB}$", rest, re.MULTILINE)
+    assert "2.59 GiB" in rest and "\x1b" not in rest
+
+
+def test_a_member_killed_at_any_step_stalls_nobody_and_leaves_its_share(machine, group):
+    kills = int(machine.run(PROGRAMS / "stepper", group["GPUCAP_GROUP"], preload=False).stdout)
+    if not kills:
+        pytest.skip("processes cannot be traced here")
+    assert kills > 200

@@ -1,0 +1,31 @@
+# The test suites.
+
+PARTS := all sim programs stack-parts conformance $(BUILD)/bench/libloops.so $(BUILD)/examples/demo
+
+.PHONY: test test-torch test-sanitizers gpu-check
+test: test-unit $(PARTS) runtime-probes $(REAL_RUNTIMES) $(NEEDS_PYTEST)
+	$(PYTEST) tests/sim tests/e2e
+
+test-torch: $(PARTS) $(NEEDS_TORCH) $(NEEDS_PYTEST)
+	$(PYTEST) tests/torch
+
+# Address randomisation is turned off because older runtimes crash on newer kernels' wider range.
+sanitized = setarch -R $(MAKE) --no-print-directory BUILD=$(BUILD)/$1 LTO= \
+	CFLAGS='-O1 -g -fsanitize=$2 -fno-sanitize-recover=all -Wno-tsan'
+test-sanitizers:
+	+$(call sanitized,asan,address$(COMMA)undefined) test-unit
+	+$(call sanitized,tsan,thread) test-unit
+
+COMMA := ,
+
+# The tests that do not need the simulator's switches run unchanged on a real GPU.
+ON_GPU := tests/gpu tests/torch/test_main_job.py $(addprefix tests/e2e/test_,loader.py cap.py \
+	invisible.py ipc.py full.py trace.py differential.py doctor.py)
+ifneq ($(HAS_GPU),)
+gpu-check: $(PARTS) $(NEEDS_TORCH) $(NEEDS_PYTEST)
+	GPUCHECK=1 $(PYTEST) -p table --tb=short -rfE $(ON_GPU)
+else
+gpu-check:
+	@echo "gpu-check needs a real GPU, and nvidia-smi lists none; \`make test\` uses the simulated one"
+	@false
+endif
