@@ -22,6 +22,10 @@ const char *names_keep(const char *text, size_t length)
     return kept && kept->text ? kept->text : "";
 }
 
+#ifndef DEMANGLER
+#define DEMANGLER "libstdc++.so.6"
+#endif
+
 /* C++'s own library has the demangler. It is loaded only when a C++ name turns up. */
 static const char *demangle(const char *name)
 {
@@ -29,7 +33,7 @@ static const char *demangle(const char *name)
     static bool sought;
     if (strncmp(name, "_Z", 2) != 0)
         return name;
-    void *library = sought ? NULL : dlopen("libstdc++.so.6", RTLD_LAZY | RTLD_LOCAL);
+    void *library = sought ? NULL : dlopen(DEMANGLER, RTLD_LAZY | RTLD_LOCAL);
     sought = true;
     if (library)
         demangler = dlsym(library, "__cxa_demangle");

@@ -15,36 +15,49 @@
 
 #define LIBRARY "libgpucap.so"
 
+#ifndef INSTALLED_IN /* the way from BINDIR to LIBDIR */
+#define INSTALLED_IN "../lib"
+#endif
+
 /* The loader splits LD_PRELOAD at the first two, has no way to escape them, and expands the last.
  */
 #define UNSPEAKABLE " :$"
 
 const char *library_path(void)
 {
-    static const char *const places[] = {LIBRARY, "../lib/" LIBRARY};
+    static const char *const places[] = {LIBRARY, INSTALLED_IN "/" LIBRARY};
     static char found[PATH_MAX];
-    char tool[PATH_MAX], candidate[PATH_MAX + 32];
+    char tool[PATH_MAX], candidate[2 * PATH_MAX];
     const char *folder = realpath("/proc/self/exe", tool) ? dirname(tool) : NULL;
     for (size_t i = 0; folder && i < COUNT(places); i++) {
         snprintf(candidate, sizeof(candidate), "%s/%s", folder, places[i]);
         if (realpath(candidate, found))
             return found;
     }
-    log_error("cannot find " LIBRARY " in %s or in ../lib", folder ? folder : "this tool's folder");
+    log_error("cannot find " LIBRARY " in %s or in %s", folder ? folder : "this tool's folder",
+              INSTALLED_IN);
     return NULL;
 }
 
-/* A link to the library under a name that the loader can take, or NULL. */
+/*
+ * A name for the library that the loader can take, or NULL. The link is to its folder, since it
+ * finds what was bundled with it from the name that it was loaded by.
+ */
 static const char *speakable_link(const char *library)
 {
     static struct options ours;
     static char link[PATH_MAX + 64];
+    char folder[PATH_MAX];
+    const char *name = strrchr(library, '/');
+    snprintf(folder, sizeof(folder), "%.*s", (int)(name - library), library);
     options_settle_dir(&ours);
-    snprintf(link, sizeof(link), "%s/%016" PRIx64 "-" LIBRARY, ours.dir,
-             hash_bytes(0, library, strlen(library)));
+    int length = snprintf(link, sizeof(link), "%s/%016" PRIx64 "-lib", ours.dir,
+                          hash_bytes(0, folder, strlen(folder)));
     if (*link == '/' && !strpbrk(link, UNSPEAKABLE) && !folder_make(ours.dir) &&
-        !folder_check_private(ours.dir) && (!symlink(library, link) || errno == EEXIST))
+        !folder_check_private(ours.dir) && (!symlink(folder, link) || errno == EEXIST)) {
+        snprintf(link + length, sizeof(link) - length, "%s", name);
         return link;
+    }
     log_error("LD_PRELOAD cannot hold the space, colon or dollar in %s, and no link to it can be "
               "made in %s; move gpucap, or set TMPDIR",
               library, ours.dir);

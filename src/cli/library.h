@@ -1,7 +1,7 @@
 /* Where the preload is, for a tool that may have been installed or moved anywhere. */
 #pragma once
 
-/* Its absolute path, beside the tool or in ../lib. Says so and returns NULL if it is in neither. */
+/* Its absolute path, beside the tool or in LIBDIR. Says so and returns NULL if it is in neither. */
 const char *library_path(void);
 
 /* The same, or a link to it if the loader cannot take that path. */

@@ -20,6 +20,10 @@
 #define ARCHITECTURE "x86_64"
 #endif
 
+#ifndef LIBUNWIND
+#define LIBUNWIND "libunwind.so.8"
+#endif
+
 /* The linker's names for the ends of our own code. */
 extern const char __ehdr_start[] __attribute__((visibility("hidden")));
 extern const char _etext[] __attribute__((visibility("hidden")));
@@ -35,7 +39,9 @@ static struct {
 /* Local, since libunwind also defines the functions that C++ throws with, and would take over. */
 static bool load_libunwind(void)
 {
-    void *library = dlopen("libunwind.so.8", RTLD_NOW | RTLD_LOCAL);
+    /* The job's, if it has one: a second copy would bind half of its calls to that one. */
+    void *library = dlopen("libunwind.so.8", RTLD_NOW | RTLD_NOLOAD);
+    library = library ? library : dlopen(LIBUNWIND, RTLD_NOW | RTLD_LOCAL);
     unwinder.backtrace = library ? dlsym(library, "unw_backtrace") : NULL;
     if (unwinder.backtrace) {
         unwinder.space = dlsym(library, "_UL" ARCHITECTURE "_local_addr_space");
