@@ -94,7 +94,7 @@ void generate_bash(FILE *out)
     for (const struct verb *const *verb = verbs; *verb; verb++)
         bash_verb(out, *verb);
     fputs("    esac\n"
-          "    [[ $offer == -c && $before != -- ]] && ((COMP_CWORD > 2)) && offer+=(-f)\n"
+          "    [[ $offer == -c && $before != -- && $before != \"$verb\" ]] && offer+=(-f)\n"
           "    [[ $offer == -[fdc] ]] && compopt -o filenames 2>/dev/null\n"
           "    mapfile -t COMPREPLY < <(compgen \"${offer[@]}\" -- \"$word\")\n"
           "}\n"
@@ -157,7 +157,7 @@ void generate_zsh(FILE *out)
 
 static offer_formats fish_offers = {" -f", " -f -a '%s'", " -F",
                                     " -f -a '(__fish_complete_directories)'",
-                                    " -f -a '(__fish_complete_subcommand --fcs-skip=2)'"};
+                                    " -f -a '(__gpucap_command)'"};
 
 static void fish_begin(FILE *out, const struct verb *verb)
 {
@@ -196,6 +196,17 @@ void generate_fish(FILE *out)
     fputs("function __gpucap_verb_is\n"
           "    set -l words (commandline -opc)\n"
           "    contains -- \"$words[2]\" $argv\n"
+          "end\n"
+          "function __gpucap_command\n"
+          "    set -l words (commandline -opc)\n"
+          "    set -e words[1..2]\n"
+          "    while string match -qr -- '^--.' \"$words[1]\"\n"
+          "        string match -q -- '*=*' $words[1]; or set -e words[1]\n"
+          "        set -e words[1]\n"
+          "    end\n"
+          "    test \"$words[1]\" = --; and set -e words[1]\n"
+          "    set words (string escape -- $words '')[1..-2] (commandline -ct)\n"
+          "    complete -C \"$words\"\n"
           "end\n",
           out);
     for (const struct verb *const *verb = verbs; *verb; verb++)
