@@ -65,6 +65,7 @@ include examples/examples.mk
 include bench/bench.mk
 include tests/suites.mk
 include tests/lint.mk
+include packaging/packaging.mk
 
 .PHONY: clean
 clean:

@@ -1,0 +1,10 @@
+# What packaging/wheel_hook.py asks of make when pip builds from source.
+
+.PHONY: missing-wheels check-toolchain
+missing-wheels:
+	@echo $(foreach part,$(filter $(CUDA_WHEELS)/%/done,$(CUDA_H) $(NVML_H)),\
+		$(WHEEL_$(notdir $(part:/done=))))
+
+check-toolchain:
+	@mkdir -p $(BUILD)
+	@echo 'int main(void) {}' | $(COMPILE) $(LDFLAGS) -x c - $(TOOL_LIBS) -o $(BUILD)/probe
