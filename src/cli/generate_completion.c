@@ -206,7 +206,7 @@ void generate_fish(FILE *out)
           "    end\n"
           "    test \"$words[1]\" = --; and set -e words[1]\n"
           "    set words (string escape -- $words '')[1..-2] (commandline -ct)\n"
-          "    complete -C \"$words\"\n"
+          "    complete --do-complete=\"$words\"\n"
           "end\n",
           out);
     for (const struct verb *const *verb = verbs; *verb; verb++)

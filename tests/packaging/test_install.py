@@ -149,4 +149,5 @@ def test_a_shell_completes_verbs_flags_choices_files_and_commands(prefix, tmp_pa
     assert offers("report tra") == offers("dump -o tra") == {"traces", "train.gpucap"}
     assert offers("generate z") == {"zsh"}
     assert "printenv" in offers("run -- printe") & offers("run --limit 8G printe")
+    assert "printenv" in offers("run printe")
     assert "train.gpucap" in offers("run -- cat trai")
