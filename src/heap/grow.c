@@ -108,7 +108,7 @@ static bool cut(struct heap *heap, uint32_t id, uint32_t pages)
 
 int heap_alloc(struct heap *heap, uint64_t size, struct heap_block *block)
 {
-    if (size > LARGEST_BLOCK || runs_reserve(&heap->runs, 1 + SLOW_RUNS))
+    if (size > LARGEST_BLOCK || runs_reserve(&heap->runs, 2 + SLOW_RUNS))
         return -ENOSPC;
     if (heap_take(heap, size, block))
         return 0;

@@ -81,20 +81,53 @@ uint64_t heap_span(const struct heap *heap, uint64_t size)
     return round_up(size, UINT64_C(1) << zone_for((struct heap *)heap, size)->shift);
 }
 
+enum { MOST_LOOKS = 16 };
+
+#define NO_PLACE UINT32_MAX
+
+/* How many pages into the run a block would lie on whole chunks, or NO_PLACE. */
+static uint32_t place_between_chunks(struct heap *heap, const struct run *run, uint32_t pages)
+{
+    const struct chunk *chunks = chunk_on(heap, range_of(heap, run), run->address);
+    if (run->units >= pages && chunks[run->units - pages].pages)
+        return run->units - pages;
+    uint32_t skip = 0;
+    for (int looks = 0; looks < MOST_LOOKS && skip + pages < run->units; looks++) {
+        if (chunks[skip + pages].pages)
+            return skip;
+        skip += chunks[skip].pages;
+    }
+    return NO_PLACE;
+}
+
+/* Cutting a chunk costs more than the driver's own allocation, so a worse fit is the better one. */
+static uint32_t find_uncut(struct heap *heap, uint32_t id, uint32_t pages, uint32_t *skip)
+{
+    for (int looks = 0; id && looks < MOST_LOOKS; looks++) {
+        const struct run *run = run_at(&heap->runs, id);
+        if ((*skip = place_between_chunks(heap, run, pages)) != NO_PLACE)
+            return id;
+        id = run->next ?: bins_best_fit(&heap->large.bins[RUN_FREE], &heap->runs, run->units + 1);
+    }
+    return 0;
+}
+
 bool heap_take(struct heap *heap, uint64_t size, struct heap_block *block)
 {
     struct zone *zone = zone_for(heap, size);
-    uint64_t span = heap_span(heap, size);
-    uint32_t units = (uint32_t)min_u64(span >> zone->shift, UINT32_MAX);
+    uint32_t units = (uint32_t)min_u64(heap_span(heap, size) >> zone->shift, UINT32_MAX), skip = 0;
     uint32_t id = bins_best_fit(&zone->bins[RUN_FREE], &heap->runs, units);
+    if (zone == &heap->large)
+        id = find_uncut(heap, id, units, &skip);
     /* A slow call may be under way, and counts on the runs that it reserved. */
-    if (unlikely(!id || runs_reserve(&heap->runs, 1 + SLOW_RUNS)))
+    if (unlikely(!id || runs_reserve(&heap->runs, 2 + SLOW_RUNS)))
         return false;
-    const struct run *run = run_at(&heap->runs, id);
-    if (zone == &heap->large && run->units > units &&
-        !chunk_on(heap, range_of(heap, run), run->address + span)->pages)
-        return false; /* the block would end inside a chunk */
     heap_seize(heap, id);
+    if (skip) {
+        uint32_t before = id;
+        id = run_split(&heap->runs, before, skip, zone->shift);
+        heap_settle(heap, before, RUN_FREE);
+    }
     heap_shorten(heap, id, units, RUN_FREE);
     *block = heap_hand_out(heap, id);
     return true;
