@@ -37,40 +37,12 @@ const char *cause_name(enum cause cause)
     return causes[cause].name;
 }
 
-/* Whether the device went on to allocate `enough` bytes after its failure. */
-static bool allocated_since(struct scene scene, uint64_t enough)
-{
-    struct trace_cursor *cursor = need(trace_cursor_open(scene.trace, scene.device));
-    const struct trace_event *event;
-    trace_cursor_skip(cursor, scene.moment->time);
-    while (enough && (event = trace_cursor_next(cursor, NULL)))
-        if (event->type == EVENT_ALLOC && event->time > scene.moment->time &&
-            scene_counts(scene, event->site))
-            enough = excess(enough, event->size);
-    trace_cursor_close(cursor);
-    return !enough;
-}
-
-/*
- * A program may get round a refusal by other means than asking again. It did if it went on to
- * real work and succeeded, or, however it ended, to more work than the memory would hold at once.
- */
-static bool was_outlived(struct scene scene)
-{
-    const struct trace *trace = scene.trace;
-    uint64_t room = min_u64(scene_usage(scene)->limit, scene.device->lane.total);
-    bool succeeded = trace->ending == ENDING_EXITED && !trace->header.status;
-    uint64_t enough = succeeded ? min_u64(scene_refusal(scene)->size, room) / 16 : 2 * room;
-    return allocated_since(scene, max_u64(enough, 1));
-}
-
 struct scene verdict_failure(const struct trace *trace)
 {
     struct scene last = {.trace = trace};
     for (size_t i = 0; i < trace->device_count; i++) {
         struct scene scene = scene_final(trace, &trace->devices[i]);
-        if (scene.moment && (!last.device || scene_time(scene) > scene_time(last)) &&
-            !was_outlived(scene))
+        if (scene.moment && (!last.device || scene_time(scene) > scene_time(last)))
             last = scene;
     }
     return last;

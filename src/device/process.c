@@ -195,6 +195,9 @@ void process_exit(int status)
         return;
     cache_stop();
     surroundings_finish();
+    each_device (device)
+        if (!status && LOAD(device->open))
+            lane_succeed(&device->lane);
     trace_file_exit(status);
     ledger_leave(&process.ledger);
     report_open_refusal();

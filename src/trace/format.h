@@ -161,7 +161,7 @@ struct trace_moment {
     uint32_t site;
     uint32_t caller; /* as in struct stack */
     uint32_t thread;
-    uint32_t recovered; /* that caller has since allocated, or that thread got as much */
+    uint32_t recovered; /* the process got over it; lane.c has the rules */
 };
 
 enum moment {

@@ -173,25 +173,51 @@ static SLOW void count_tensors(struct lane *lane)
     lane->state->flags |= LANE_TENSORS;
 }
 
-static bool recovers(const struct trace_moment *failure, struct lane_block block, uint32_t caller)
+static bool bears_on(const struct trace_moment *failure, struct lane_block block)
 {
     /* The segment that a retry gets does not mean that the tensor has been had. */
-    if (failure->refusal.kind == KIND_TENSOR && block.kind != KIND_TENSOR)
-        return false;
-    if ((failure->refusal.kind == KIND_PINNED) != (block.kind == KIND_PINNED))
-        return false;
-    return failure->caller == caller ||
-           (failure->thread == trace_thread() && block.size >= failure->refusal.size);
+    return failure->epoch && (failure->refusal.kind != KIND_TENSOR || block.kind == KIND_TENSOR) &&
+           (failure->refusal.kind == KIND_PINNED) == (block.kind == KIND_PINNED);
+}
+
+static uint64_t room_at(const struct lane *lane, const struct trace_moment *failure)
+{
+    return min_u64(failure->usage.limit, lane->state->total);
+}
+
+/* More than the memory would hold at once, and not just a moment's small change while unwinding. */
+static bool has_worked_on(const struct lane *lane, int index)
+{
+    const struct trace_moment *failure = &lane->state->moments[index];
+    uint64_t room = room_at(lane, failure);
+    return lane->since[index].total / 2 >= room &&
+           (lane->since[index].largest >= room / 16 || trace_time() - failure->time >= 10 * SECOND);
 }
 
 static SLOW void note_recovery(struct lane *lane, struct lane_block block, uint32_t caller)
 {
     for (int index = MOMENT_FIRST_FAILURE; index < MOMENTS; index++) {
         struct trace_moment *failure = &lane->state->moments[index];
-        if (failure->epoch && recovers(failure, block, caller))
-            failure->recovered = true;
+        if (failure->recovered || !bears_on(failure, block))
+            continue;
+        lane->since[index].total += block.size;
+        lane->since[index].largest = max_u64(lane->since[index].largest, block.size);
+        failure->recovered =
+            failure->caller == caller ||
+            (failure->thread == trace_thread() && block.size >= failure->refusal.size) ||
+            has_worked_on(lane, index);
     }
     lane->failing = trace_open_failure(lane->state);
+}
+
+void lane_succeed(struct lane *lane)
+{
+    for (int index = MOMENT_FIRST_FAILURE; index < MOMENTS; index++) {
+        struct trace_moment *failure = &lane->state->moments[index];
+        uint64_t wanted = min_u64(failure->refusal.size, room_at(lane, failure));
+        if (lane->since[index].largest >= max_u64(wanted / 16, 1))
+            failure->recovered = true;
+    }
 }
 
 static struct trace_event event_of(enum event_type type, struct lane_block block)
@@ -294,6 +320,7 @@ static void keep_failure(struct lane *lane, int index, const struct trace_event 
     failure->caller = caller;
     failure->thread = trace_thread();
     failure->recovered = false;
+    lane->since[index].total = lane->since[index].largest = 0;
     seal_moment(lane, failure);
 }
 

@@ -33,6 +33,9 @@ struct lane {
     uint64_t epoch;
     uint32_t frees;
     bool failing; /* some failure is not recovered */
+    struct {
+        uint64_t total, largest;
+    } since[MOMENTS]; /* the blocks allocated after each failure */
 };
 
 /* Returns 0 or -ENOMEM. */
@@ -54,6 +57,9 @@ void lane_free(struct lane *lane, struct lane_block block, uint32_t slot);
 struct stack lane_stack_of(const struct lane *lane, uint32_t slot);
 
 void lane_refusal(struct lane *lane, struct trace_refusal refusal, struct stack stack);
+
+/* The process is exiting with 0, so whatever it worked round is no failure. Needs no lock. */
+void lane_succeed(struct lane *lane);
 
 /* Records an event that changes no block: EVENT_HELD, EVENT_LIMIT or EVENT_MARK. */
 void lane_remark(struct lane *lane, enum event_type type, uint64_t address, uint64_t size);
