@@ -21,23 +21,30 @@ static enum offer offer_for(const char *name)
     return islower((unsigned char)*name) ? OFFER_CHOICES : OFFER_NOTHING;
 }
 
-static void put_offer(FILE *out, offer_formats formats, const char *name)
+static enum offer operand_offer(const struct verb *verb)
+{
+    enum offer offer = verb->launches ? OFFER_COMMAND : offer_for(verb->operands);
+    /* Operands that are only letters, as in "A B", stand for traces. */
+    return !offer && verb->most && !strchr(verb->operands, '|') ? OFFER_FILES : offer;
+}
+
+static void put_format(FILE *out, const char *format, const char *name)
 {
     char choices[256];
     snprintf(choices, sizeof(choices), "%s", name);
     for (char *bar = choices; (bar = strchr(bar, '|'));)
         *bar = ' ';
-    fprintf(out, formats[offer_for(name)], choices);
+    fprintf(out, format, choices);
+}
+
+static void put_offer(FILE *out, offer_formats formats, const char *name)
+{
+    put_format(out, formats[offer_for(name)], name);
 }
 
 static void put_operands(FILE *out, offer_formats formats, const struct verb *verb)
 {
-    if (verb->launches)
-        fputs(formats[OFFER_COMMAND], out);
-    else if (verb->most && !offer_for(verb->operands)) /* a file is the likeliest guess */
-        fputs(formats[OFFER_FILES], out);
-    else
-        put_offer(out, formats, verb->operands);
+    put_format(out, formats[operand_offer(verb)], verb->operands);
 }
 
 /* Text inside single quotes, with a backslash before each of `special`. */
@@ -125,9 +132,12 @@ static void zsh_verb(FILE *out, const struct verb *verb)
     fprintf(out, "    %s) _arguments -S%s", verb->name, verb->launches ? " -A '-*'" : "");
     for (size_t i = 0; i < count; i++)
         zsh_flag(out, &flags[i]);
-    fputs(" \\\n        '*", out);
-    put_operands(out, zsh_offers, verb);
-    fputs("' ;;\n", out);
+    if (operand_offer(verb)) {
+        fputs(" \\\n        '*", out);
+        put_operands(out, zsh_offers, verb);
+        fputc('\'', out);
+    }
+    fputs(" ;;\n", out);
 }
 
 void generate_zsh(FILE *out)
