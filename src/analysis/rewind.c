@@ -54,19 +54,16 @@ struct blocks rewind_to(struct scene scene, uint64_t time)
     return blocks;
 }
 
-bool rewind_reaches(struct scene scene, uint64_t time)
+uint64_t rewind_earliest(struct scene scene)
 {
     struct trace_cursor *cursor = need(trace_cursor_open(scene.trace, scene.device));
     const struct trace_event *first = trace_cursor_next(cursor, NULL);
-    bool reaches = is_whole(scene) || (first && first->time <= time && !scene.trace->cut_off);
+    uint64_t time = first ? first->time : UINT64_MAX;
     trace_cursor_close(cursor);
-    return reaches;
+    return time;
 }
 
-uint64_t rewind_live(struct scene scene, const struct blocks *blocks)
+bool rewind_reaches(struct scene scene, uint64_t time)
 {
-    uint64_t live = 0;
-    for (size_t i = 0; i < blocks->count; i++)
-        live += scene_counts(scene, blocks->items[i].site) ? blocks->items[i].size : 0;
-    return live;
+    return is_whole(scene) || (!scene.trace->cut_off && rewind_earliest(scene) <= time);
 }

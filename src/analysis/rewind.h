@@ -18,8 +18,8 @@ struct blocks rewind_to(struct scene scene, uint64_t time);
 /* Whether the ring still holds every event from `time` on. */
 bool rewind_reaches(struct scene scene, uint64_t time);
 
-/* What those blocks add to the device's live bytes. */
-uint64_t rewind_live(struct scene scene, const struct blocks *blocks);
+/* The time of the ring's first event, or UINT64_MAX. */
+uint64_t rewind_earliest(struct scene scene);
 
 /* Tells a device's live blocks apart: a tensor may begin where its segment does. */
 static inline uint64_t block_key(uint64_t address, uint32_t kind)

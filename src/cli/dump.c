@@ -10,6 +10,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 static const struct format {
     const char *name;
@@ -19,6 +20,8 @@ static const struct format {
     {"text", "aligned columns, for reading", dump_text},
     {"csv", "a header, and then a row for each event", dump_csv},
     {"jsonl", "a JSON object on a line for each event", dump_jsonl},
+    {"perfetto", "Trace Event JSON, for ui.perfetto.dev", dump_perfetto},
+    {"torch", "a PyTorch memory snapshot, for pytorch.org/memory_viz", dump_torch},
 };
 
 static void list_formats(FILE *out)
@@ -71,6 +74,8 @@ static int write_job(const struct format *format, struct dump dump, const char *
     struct output output;
     if (output_open(&output, path))
         return STATUS_BAD_INPUT;
+    if (format->write == dump_torch && isatty(fileno(output.file)))
+        return usage_error(&dump_verb, "a snapshot is not text, so name a file with -o");
     warn_of_gaps(dump.job);
     dump.out = output.file;
     format->write(&dump);

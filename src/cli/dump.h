@@ -2,6 +2,7 @@
 #pragma once
 
 #include "analysis/job.h"
+#include "analysis/scene.h"
 
 #include <stdio.h>
 
@@ -13,4 +14,18 @@ struct dump {
 
 typedef void dump_format(const struct dump *dump);
 
-dump_format dump_text, dump_csv, dump_jsonl;
+dump_format dump_text, dump_csv, dump_jsonl, dump_perfetto, dump_torch;
+
+/* Nanoseconds from the job's start to this trace's. */
+uint64_t dump_offset(const struct dump *dump, const struct trace *trace);
+
+/* Walks one device's wanted events, and shows progress. It must be walked until it gives NULL. */
+struct dump_walk {
+    const struct dump *dump;
+    struct scene scene;
+    struct trace_cursor *cursor;
+    size_t done;
+};
+
+struct dump_walk dump_walk_begin(const struct dump *dump, struct scene scene);
+const struct trace_event *dump_walk_next(struct dump_walk *walk);

@@ -175,7 +175,7 @@ static void write_events(struct writer *writer, const struct trace *trace)
     struct scene scene = {.trace = trace};
     bool on_screen = isatty(fileno(dump->out));
     for (const struct trace_event *event; (event = trace_cursor_next(cursor, &scene.device));) {
-        uint64_t time = trace->header.started - dump->job->started + event->time;
+        uint64_t time = dump_offset(dump, trace) + event->time;
         writer->done++;
         if (time >= dump->from && time <= dump->to)
             put_event(writer, scene, event, time);
@@ -245,14 +245,6 @@ static char *escape_csv(const char *text)
     return need(strdup(safe_csv(text).text));
 }
 
-static char *escape_json(const char *text)
-{
-    json_t *string = safe_json(text);
-    char *escaped = need(json_dumps(string, JSON_ENCODE_ANY | JSON_ENSURE_ASCII));
-    json_decref(string);
-    return escaped;
-}
-
 void dump_text(const struct dump *dump)
 {
     write_lines(dump, &(struct style){"", " ", "\n", "", "-", false, true, escape_text});
@@ -265,5 +257,6 @@ void dump_csv(const struct dump *dump)
 
 void dump_jsonl(const struct dump *dump)
 {
-    write_lines(dump, &(struct style){"{", ",", "}\n", "\"", "null", true, false, escape_json});
+    write_lines(dump,
+                &(struct style){"{", ",", "}\n", "\"", "null", true, false, safe_json_literal});
 }

@@ -68,6 +68,14 @@ json_t *safe_json(const char *text)
     return need(json_string(well_formed(text).text));
 }
 
+char *safe_json_literal(const char *text)
+{
+    json_t *string = safe_json(text);
+    char *escaped = need(json_dumps(string, JSON_ENCODE_ANY | JSON_ENSURE_ASCII));
+    json_decref(string);
+    return escaped;
+}
+
 json_t *safe_json_size(uint64_t bytes)
 {
     return bytes > INT64_MAX ? json_real((double)bytes) : json_integer((json_int_t)bytes);

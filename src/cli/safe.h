@@ -21,6 +21,9 @@ struct safe_text safe_csv(const char *text);
 
 json_t *safe_json(const char *text);
 
+/* The same as JSON text, quotes included. The caller frees it. */
+char *safe_json_literal(const char *text);
+
 /* An integer, or a real number if it is too large for JSON's readers to take as one. */
 json_t *safe_json_size(uint64_t bytes);
 
