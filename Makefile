@@ -44,6 +44,8 @@ $(BUILD)/obj/%.o: % | $(CUDA_H) $(NVML_H)
 	@mkdir -p $(@D)
 	$(COMPILE) $(LTO) -fPIC -fvisibility=hidden -MMD -MP -c $< -o $@
 
+$(BUILD)/obj/src/cli/html.S.o: $(wildcard src/cli/html/*)
+
 # An archive, so that each program takes only what it uses.
 $(BUILD)/obj/libcommon.a: $(COMMON) $(ANALYSIS)
 	@rm -f $@

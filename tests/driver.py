@@ -159,7 +159,17 @@ def open_handle(handle):
 
 
 def stats(device=0):
-    names = "limit held live cached overhead group_held peak_held peak_live refusals".split()
+    names = [
+        "limit",
+        "held",
+        "live",
+        "cached",
+        "overhead",
+        "group_held",
+        "peak_held",
+        "peak_live",
+        "refusals",
+    ]
     figures = words(*[0] * len(names))
     gpucap.gpucap_get_stats(device, figures, ctypes.sizeof(figures))
     return dict(zip(names, figures, strict=True))

@@ -57,6 +57,7 @@ unoptimised:
 	@$(MAKE) --no-print-directory BUILD=$(BUILD)/O0 CFLAGS=-O0 LTO= $(BUILD)/O0/libgpucap.so
 
 include tests/stacks.mk
+include tests/fuzz/fuzz.mk
 
 programs: $(PROGRAMS) unoptimised
 

@@ -14,6 +14,14 @@
     ROW(run)       \
     ROW(report)    \
     ROW(dump)      \
+    ROW(fit)       \
+    ROW(diff)      \
+    ROW(top)       \
+    ROW(limit)     \
+    ROW(list)      \
+    ROW(clean)     \
+    ROW(doctor)    \
+    ROW(path)      \
     ROW(generate)
 
 enum status { STATUS_DONE, STATUS_CHECK_FAILED, STATUS_BAD_INPUT };

@@ -97,17 +97,27 @@ bool blocks_add_locked(struct device *device, const struct block *block, struct 
     return true;
 }
 
-void blocks_take_out_locked(struct device *device, struct block *block, struct leaving *leaving)
+/* Returns what its going frees, which no longer shows as held. */
+static uint64_t remove_locked(struct device *device, struct block *block)
 {
-    *leaving = (struct leaving){device, *block, lane_stack_of(&device->lane, block->slot), 0};
+    uint64_t bytes = 0;
     if (!(block->flags & BLOCK_SERVED)) {
-        leaving->bytes = is_on_shared_page(block) ? leave_page(device, block)
-                                                  : own_cost(block->size, block->kind);
-        device->leaving += leaving->bytes;
+        bytes = is_on_shared_page(block) ? leave_page(device, block)
+                                         : own_cost(block->size, block->kind);
+        device->leaving += bytes;
     }
     device_publish_locked(device);
     lane_free(&device->lane, traced(block), block->slot);
     map_remove(&device->blocks, block);
+    return bytes;
+}
+
+void blocks_take_out_locked(struct device *device, struct block *block, struct leaving *leaving)
+{
+    leaving->device = device;
+    leaving->block = *block;
+    leaving->stack = lane_stack_of(&device->lane, block->slot);
+    leaving->bytes = remove_locked(device, block);
 }
 
 struct block *blocks_find_and_lock(uint64_t key, struct device **found)
@@ -130,17 +140,17 @@ struct block *blocks_find_and_lock(uint64_t key, struct device **found)
     return NULL;
 }
 
-void blocks_gone_locked(const struct leaving *leaving)
+static void gone_locked(struct device *device, uint64_t bytes)
 {
-    leaving->device->leaving -= leaving->bytes;
-    device_credit(leaving->device, leaving->bytes);
+    device->leaving -= bytes;
+    device_credit(device, bytes);
 }
 
 void blocks_put_back_locked(const struct leaving *leaving)
 {
     struct device *device = leaving->device;
     const struct block *block = &leaving->block;
-    blocks_gone_locked(leaving);
+    gone_locked(leaving->device, leaving->bytes);
     if (!(block->flags & BLOCK_SERVED))
         cap_force(&device->cap,
                   blocks_cost_locked(device, block->entry.key, block->size, block->kind));
@@ -156,7 +166,7 @@ CUresult blocks_conclude(const struct leaving *leaving, CUresult result)
         if (kept)
             blocks_put_back_locked(leaving);
         else
-            blocks_gone_locked(leaving);
+            gone_locked(leaving->device, leaving->bytes);
         device_unlock(leaving->device);
     }
     device_end_change(leaving->device);
@@ -165,9 +175,7 @@ CUresult blocks_conclude(const struct leaving *leaving, CUresult result)
 
 void blocks_forget_locked(struct device *device, struct block *block)
 {
-    struct leaving leaving;
-    blocks_take_out_locked(device, block, &leaving);
-    blocks_gone_locked(&leaving);
+    gone_locked(device, remove_locked(device, block));
 }
 
 void blocks_forget_stale_locked(struct device *device, uint64_t key)

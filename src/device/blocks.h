@@ -30,13 +30,11 @@ void blocks_take_out_locked(struct device *device, struct block *block, struct l
 /* Finds the block on any device and returns it with that device locked, or returns NULL. */
 struct block *blocks_find_and_lock(uint64_t key, struct device **device);
 
-/* The driver has freed it. */
-void blocks_gone_locked(const struct leaving *leaving);
-
 /* The free failed, and the block lives on. */
 void blocks_put_back_locked(const struct leaving *leaving);
 
-/* One or the other, by the driver's result, which it returns. Ends the device's change. */
+/* Credits it or puts it back, by the driver's result, which it returns. Ends the device's change.
+ */
 CUresult blocks_conclude(const struct leaving *leaving, CUresult result);
 
 /* What a driver's block at this address would add to the charge. */

@@ -106,9 +106,9 @@ static void settle(struct heap *heap, uint32_t id)
 {
     const struct run *run = run_at(&heap->runs, id);
     const struct zone *zone = heap->ranges[run->range].zone;
-    if (merges(heap, run->after, run->stream))
+    while (merges(heap, run->after, run->stream))
         join(heap, zone, id, run->after);
-    if (merges(heap, run->before, run->stream))
+    for (; merges(heap, run->before, run->stream); run = run_at(&heap->runs, id))
         id = join(heap, zone, run->before, run->before);
     file_run(heap, zone, id);
 }
@@ -225,37 +225,20 @@ static void launder(struct heap *heap, uint8_t but)
     }
 }
 
-static uint64_t idle_in(const struct heap *heap, const struct run *run)
-{
-    const struct range *range = &heap->ranges[run->range];
-    return count_mapped(range, chunk_number(range, run->address, true),
-                        chunk_number(range, end_of(run), false))
-           << range->zone->chunk_shift;
-}
-
-/* Walks the runs that are long enough to hold a chunk, longest first. */
-#define each_long_run(id, heap, zone, bins)                                            \
-    for (uint32_t id = bins_longest(bins);                                             \
-         id && run_at(&(heap)->runs, id)->units >> ((zone)->chunk_shift - UNIT_SHIFT); \
-         id = bins_next(bins, &(heap)->runs, id))
-
-uint64_t packed_idle(struct heap *heap)
-{
-    uint64_t idle = 0;
-    for (unsigned stream = CLEAN; stream < max_u64(heap->stream_count, 1); stream++) {
-        each_long_run (id, heap, &heap->small, bins_of(heap, &heap->small, stream))
-            idle += idle_in(heap, run_at(&heap->runs, id));
-        each_long_run (id, heap, &heap->large, bins_of(heap, &heap->large, stream))
-            idle += idle_in(heap, run_at(&heap->runs, id));
-    }
-    return idle;
-}
-
+/* Longest first, among the runs that are long enough to hold a chunk. */
 static uint32_t find_idle(const struct heap *heap, const struct zone *zone)
 {
-    each_long_run (id, heap, zone, bins_of(heap, zone, CLEAN))
-        if (idle_in(heap, run_at(&heap->runs, id)))
+    const struct bins *bins = bins_of(heap, zone, CLEAN);
+    uint32_t least = bin_of(1u << (zone->chunk_shift - UNIT_SHIFT));
+    for (uint32_t id = bins_longest(bins); id; id = bins_next(bins, &heap->runs, id)) {
+        const struct run *run = run_at(&heap->runs, id);
+        const struct range *range = &heap->ranges[run->range];
+        if (bin_of(run->units) < least)
+            break;
+        if (count_mapped(range, chunk_number(range, run->address, true),
+                         chunk_number(range, end_of(run), false)))
             return id;
+    }
     return 0;
 }
 

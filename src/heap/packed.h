@@ -43,7 +43,3 @@ uint64_t packed_mapped(const struct heap *heap);
 
 /* In live blocks, as rounded. */
 uint64_t packed_used(const struct heap *heap);
-
-/* Bytes in chunks that no block is on, whether or not work is pending there. Walks the free runs.
- */
-uint64_t packed_idle(struct heap *heap);

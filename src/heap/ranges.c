@@ -53,10 +53,12 @@ uint32_t heap_add_range(struct heap *heap, struct zone *zone, uint64_t least)
     lay_out(heap, &range, (uintptr_t)tables);
     zone->next_range = min_u64(UINT64_C(2) << (63 - __builtin_clzll(range.bytes)), LONGEST_RANGE);
     heap->ranges[heap->range_count] = range;
-    return run_new(&heap->runs, (struct run){.address = range.base,
-                                             .units = (uint32_t)(range.bytes >> zone->shift),
-                                             .state = RUN_BUSY,
-                                             .range = (uint8_t)heap->range_count++});
+    uint32_t id = run_new(&heap->runs);
+    *run_at(&heap->runs, id) = (struct run){.address = range.base,
+                                            .units = (uint32_t)(range.bytes >> zone->shift),
+                                            .state = RUN_BUSY,
+                                            .range = (uint8_t)heap->range_count++};
+    return id;
 }
 
 int heap_map_chunk(struct heap *heap, const struct range *range, uint64_t address, uint64_t bytes)

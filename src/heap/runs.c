@@ -9,28 +9,29 @@ int runs_reserve(struct runs *runs, uint32_t count)
     return array_reserve(&runs->array, (runs->made + 1 + count) * sizeof(struct run));
 }
 
-uint32_t run_new(struct runs *runs, struct run value)
+uint32_t run_new(struct runs *runs)
 {
     uint32_t id = runs->spare;
     if (id)
         runs->spare = run_at(runs, id)->next;
     else
         id = ++runs->made;
-    *run_at(runs, id) = value;
+
     return id;
 }
 
 uint32_t run_split(struct runs *runs, uint32_t id, uint32_t units, unsigned shift)
 {
-    struct run *run = run_at(runs, id);
-    uint32_t rest = run_new(runs, (struct run){.address = run->address + ((uint64_t)units << shift),
-                                               .units = run->units - units,
-                                               .before = id,
-                                               .after = run->after,
-                                               .state = run->state,
-                                               .range = run->range,
-                                               .stream = run->stream,
-                                               .ticket = run->ticket});
+    uint32_t rest = run_new(runs);
+    struct run *run = run_at(runs, id), *tail = run_at(runs, rest);
+    tail->address = run->address + ((uint64_t)units << shift);
+    tail->units = run->units - units;
+    tail->before = id;
+    tail->after = run->after;
+    tail->state = run->state;
+    tail->range = run->range;
+    tail->stream = run->stream;
+    tail->ticket = run->ticket;
     if (run->after)
         run_at(runs, run->after)->before = rest;
     run->after = rest;

@@ -41,7 +41,8 @@ static inline struct run *run_at(const struct runs *runs, uint32_t id)
 /* Makes sure that the next `count` calls of run_new or run_split succeed. */
 int runs_reserve(struct runs *runs, uint32_t count);
 
-uint32_t run_new(struct runs *runs, struct run value);
+/* For the caller to fill in. */
+uint32_t run_new(struct runs *runs);
 
 /* Shortens a run to `units` of 2^shift bytes, and returns the rest as a new one. */
 uint32_t run_split(struct runs *runs, uint32_t id, uint32_t units, unsigned shift);

@@ -114,10 +114,11 @@ static void note_climb(struct lane *lane, const struct trace_event *alloc)
 }
 
 /* Stamps the event and commits it to the ring. */
-static void commit(struct lane *lane, struct trace_event *event)
+static inline __attribute__((always_inline)) void commit(struct lane *lane,
+                                                         struct trace_event *event)
 {
     const struct trace_usage *usage = &lane->state->usage;
-    event->time = trace_time();
+    event->time = ticker_now(&lane->ticker);
     event->thread = trace_thread();
     event->held = event->kind == KIND_TENSOR ? usage->framework : usage->held;
     struct trace_page *page = lane->page;

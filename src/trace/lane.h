@@ -10,6 +10,7 @@
 
 #include "base/map.h"
 #include "trace/stack.h"
+#include "trace/ticker.h"
 
 /* A table in the file; each piece is twice the size of the one before. */
 struct lane_table {
@@ -23,6 +24,7 @@ struct lane {
     uint32_t device;
     bool recording;
 
+    struct ticker ticker;
     struct trace_page *page;
     uint64_t events;
     struct lane_table blocks, sites;

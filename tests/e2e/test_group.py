@@ -40,9 +40,8 @@ def race():
     for _ in range(100):
         at = time.monotonic() + 0.002
         for member in members:
-            member.ask(
-                f"any(time.monotonic() > {at} for _ in iter(int, 1)) and code.cuMemAlloc_v2(p := words(0), 600 * MIB), p[0]"
-            )
+            wait = f"any(time.monotonic() > {at} for _ in iter(int, 1))"
+            member.ask(f"{wait} and code.cuMemAlloc_v2(p := words(0), 600 * MIB), p[0]")
         answers = [member.answer() for member in members]
         assert sorted(result for result, _ in answers) == [0, OUT_OF_MEMORY]
         for member, (result, address) in zip(members, answers, strict=True):

@@ -1,4 +1,4 @@
-"""The simulator's beliefs, put to the real driver. Each disagreement is a fault in the simulator."""
+"""The simulator's beliefs, put to the real driver. Each disagreement is the simulator's fault."""
 
 from harness import BUILD
 

@@ -1,8 +1,9 @@
 """Real PyTorch under the cap: each allocator, each mode, and the way from a kill to its cause."""
 
 import pytest
-from driver import *
 from harness import REAL_GPU, ROOT, TORCH_PYTHON, job, simulated
+
+from driver import *
 
 TRAIN = [TORCH_PYTHON, ROOT / "examples/train.py"]
 ALLOCATORS = {

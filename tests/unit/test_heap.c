@@ -1,112 +1,22 @@
 #include "heap/internal.h"
 #include "tests/random.h"
+#include "tests/unit/card.h"
 #include "tests/unit/unit.h"
 
 #include <errno.h>
-#include <string.h>
-
-#define PAGE (2 * MIB)
-
-enum { MOST_CHUNKS = 8192, SLOTS = 96 };
-
-/* A card that refuses whatever the driver would. */
-static struct card {
-    uint64_t size, mapped, reserved, next_address, longest_range;
-    struct heap_chunk chunks[MOST_CHUNKS];
-    size_t chunk_count;
-    uint64_t maps, seed;
-    unsigned fail_one_in;
-    void (*meanwhile)(void); /* stands for other threads, while the lock is dropped */
-} card;
 
 static struct heap *heap;
 
-static struct slot {
-    struct heap_block block;
-    uint64_t size;
-} slots[SLOTS];
-
-static bool fails(void)
-{
-    if (card.meanwhile)
-        card.meanwhile();
-    return card.fail_one_in && !random_below(&card.seed, card.fail_one_in);
-}
-
-static int reserve(void *owner, uint64_t bytes, uint64_t *address)
-{
-    assert_ptr_equal(owner, &card);
-    if (bytes > card.longest_range || fails())
-        return -ENOMEM;
-    *address = card.next_address;
-    card.next_address += bytes;
-    card.reserved += bytes;
-    return 0;
-}
-
-static void unreserve(void *owner, uint64_t address, uint64_t bytes)
-{
-    (void)owner;
-    for (size_t i = 0; i < card.chunk_count; i++)
-        assert_true(card.chunks[i].address - address >= bytes);
-    card.reserved -= bytes;
-}
-
-static bool overlap(uint64_t a, uint64_t a_bytes, uint64_t b, uint64_t b_bytes)
-{
-    return a < b + b_bytes && b < a + a_bytes;
-}
-
-static int map(void *owner, uint64_t address, uint64_t bytes, uint64_t *handle)
-{
-    (void)owner;
-    assert_int_equal((address | bytes) % PAGE, 0);
-    for (size_t i = 0; i < card.chunk_count; i++)
-        assert_false(overlap(address, bytes, card.chunks[i].address, card.chunks[i].bytes));
-    if (fails())
-        return card.seed & 64 ? -EIO : -ENOMEM;
-    if (card.mapped + bytes > card.size)
-        return -ENOMEM;
-    *handle = ++card.maps;
-    card.chunks[card.chunk_count++] = (struct heap_chunk){address, bytes, *handle};
-    card.mapped += bytes;
-    return 0;
-}
-
-static int unmap(void *owner, uint64_t address, uint64_t bytes, uint64_t handle)
-{
-    (void)owner;
-    if (fails())
-        return -EIO;
-    for (const struct slot *slot = slots; slot < slots + SLOTS; slot++)
-        assert_false(slot->size && overlap(address, bytes, slot->block.address, slot->size));
-    size_t i = 0;
-    while (i < card.chunk_count && card.chunks[i].handle != handle)
-        i++;
-    assert_memory_equal(&card.chunks[i], (&(struct heap_chunk){address, bytes, handle}),
-                        sizeof(*card.chunks));
-    card.chunks[i] = card.chunks[--card.chunk_count];
-    card.mapped -= bytes;
-    return 0;
-}
-
-static const struct heap_ops operations = {reserve, unreserve, map, unmap};
-
 static void begin(uint64_t size, uint64_t page)
 {
-    card = (struct card){.size = size, .next_address = 64 * GIB, .longest_range = UINT64_MAX};
-    heap = heap_create(&operations, &card, page);
+    card_begin(size);
+    heap = heap_create(&card_operations, &card, page);
 }
 
 static int end(void **state)
 {
     (void)state;
-    card.fail_one_in = 0;
-    card.meanwhile = NULL;
-    memset(slots, 0, sizeof(slots));
-    heap_destroy(heap);
-    heap = NULL;
-    assert_int_equal(card.mapped + card.reserved, 0);
+    card_end(heap);
     return 0;
 }
 
