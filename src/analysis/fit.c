@@ -5,6 +5,7 @@
 #include "analysis/replay.h"
 #include "analysis/rewind.h"
 #include "analysis/surroundings.h"
+#include "analysis/torch_cache.h"
 #include "analysis/verdict.h"
 #include "base/options.h"
 
@@ -68,6 +69,15 @@ static uint64_t need_in_our_heaps(struct scene scene, struct demand recorded, bo
     return max_u64(*floor + excess(peak, asked), pooled ? 0 : recorded.held);
 }
 
+/* What the pool did take is sure to do. A model may show that less would, but it is only a model.
+ */
+static uint64_t need_in_pool(struct scene scene, struct demand recorded, uint64_t context)
+{
+    uint64_t taken = excess(min_u64(scene.device->lane.peak_held, ABSURD), context);
+    uint64_t least = excess(min_u64(torch_cache_least(scene), ABSURD), context);
+    return least ? min_u64(taken, least + least / 16) : max_u64(taken, recorded.held);
+}
+
 /* No two runs place their blocks quite alike. Rounds to about two digits. */
 static uint64_t with_margin(uint64_t context, uint64_t bytes)
 {
@@ -96,11 +106,10 @@ struct fit fit_of(const struct trace *trace, const struct trace_device *device)
     struct demand recorded = {max_u64(peak.floor, last.floor), max_u64(peak.held, last.held)};
     bool pooled = is_pooled(scene);
     uint64_t floor, ours = need_in_our_heaps(scene, recorded, pooled, &floor);
-    /* Under a limit a pool might get by with less, but only what it did take is sure to do. */
-    uint64_t taken = excess(min_u64(device->lane.peak_held, ABSURD), fit.context);
     fit.floor = fit.context + floor;
     fit.limit_full = with_margin(fit.context, ours);
-    fit.limit = with_margin(fit.context, max_u64(ours, pooled ? max_u64(taken, recorded.held) : 0));
+    fit.limit = with_margin(fit.context,
+                            max_u64(ours, pooled ? need_in_pool(scene, recorded, fit.context) : 0));
     return fit;
 }
 
