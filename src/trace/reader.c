@@ -114,6 +114,9 @@ static int read_sites(const struct trace *trace, struct trace_device *device)
 
 static int read_devices(struct trace *trace)
 {
+    /* Never NULL, since callers add the count to it. */
+    if (!grow(&trace->devices, 0, sizeof(struct trace_device)))
+        return -ENOMEM;
     for (uint32_t index = 0; index < MAX_DEVICES; index++) {
         struct walk walk = WALK(trace, EXTENT_LANE, index, struct trace_lane);
         if (!walk_next(&walk) || !walk.count || !LOAD(((struct trace_lane *)walk.items)->total))
