@@ -199,20 +199,20 @@ struct recording {
 
 struct numbered {
     struct map_entry entry; /* its address */
-    uint32_t tensor, pool;
+    uint32_t tensor;
+    struct script *script;
 };
 
 static void add_move(struct recording *recording, struct map *live, const struct trace_event *event)
 {
     struct numbered *known = map_find(live, event->address);
     if (event->type == EVENT_FREE && known) {
-        struct script *script = &recording->scripts[known->pool];
-        script->moves[script->count++] = (struct move){0, known->tensor};
+        known->script->moves[known->script->count++] = (struct move){0, known->tensor};
         map_remove(live, known);
     } else if (event->type == EVENT_ALLOC && !known && event->size) {
         known = need(map_insert(live, event->address));
-        known->pool = event->size > LARGEST_SMALL;
-        struct script *script = &recording->scripts[known->pool];
+        struct script *script = &recording->scripts[event->size > LARGEST_SMALL ? LARGE : SMALL];
+        known->script = script;
         known->tensor = script->tensors++;
         script->moves[script->count++] =
             (struct move){min_u64(event->size, LARGEST_TENSOR), known->tensor};
@@ -222,12 +222,12 @@ static void add_move(struct recording *recording, struct map *live, const struct
 
 static struct recording record(struct scene scene)
 {
-    struct recording recording = {0};
+    size_t most = scene.device->events_in_ring;
+    struct recording recording = {
+        .scripts = {{.moves = NEW(struct move, most)}, {.moves = NEW(struct move, most)}}};
     struct map live = MAP_OF(struct numbered);
     uint8_t *layers = layout_layers(scene);
     struct trace_cursor *cursor = need(trace_cursor_open(scene.trace, scene.device));
-    for (int pool = 0; pool < POOLS; pool++)
-        recording.scripts[pool].moves = NEW(struct move, scene.device->events_in_ring);
     for (const struct trace_event *e; (e = trace_cursor_next(cursor, NULL));)
         if (e->kind == KIND_TENSOR)
             add_move(&recording, &live, e);

@@ -209,7 +209,7 @@ static void add_view(struct sheet *sheet, struct scene scene)
                              : "at the last event",
         "bound", safe_json(sums_bound_phrase(&sums).text), "ledger", ledger_json(scene, &sums));
     json_object_set_new(view, "peak", flame_json(sheet, scene_peak(trace, scene.device), sites));
-    if (scene_refusal(scene))
+    if (scene.moment && scene_refusal(scene))
         json_object_set_new(view, "failure", failure_json(sheet, scene, &sums, sites));
     json_object_set_new(view, "curve",
                         curve_json(detailed

@@ -46,7 +46,7 @@ def browse(machine, steps):
     machine.tool("report", machine.traces, "--html", page)
     text = page.read_text().replace("<body>", "<body>" + LISTEN)
     page.write_text(text.replace("</body>", PROBE.replace("STEPS", steps) + "</body>"))
-    flags = "--headless --no-sandbox --disable-gpu --window-size=1200,900 --dump-dom".split()
+    flags = ["--headless", "--no-sandbox", "--disable-gpu", "--window-size=1200,900", "--dump-dom"]
     offline = "--host-resolver-rules=MAP * ~NOTFOUND", f"--user-data-dir={machine.folder}/profile"
     done = subprocess.run(
         [chromium, *flags, *offline, page.as_uri()], capture_output=True, text=True, timeout=120

@@ -14,7 +14,7 @@
 #include <unistd.h>
 
 #define FOLDER "job"
-#define TRACE FOLDER "/first.gpucap"
+#define TRACE "job/first.gpucap"
 
 enum { MOST_WORDS = 10, HEAD = 4, LARGEST_FILE = 1 << 21 };
 
@@ -65,6 +65,12 @@ __attribute__((constructor)) static void make_folder(void)
     mkdir(FOLDER, 0700);
     if (symlink("first.gpucap", FOLDER "/second.gpucap") && errno != EEXIST)
         abort();
+}
+
+/* Names are kept for good, in tables that the leak checker cannot see into. */
+const char *__lsan_default_suppressions(void)
+{
+    return "leak:names_find\nleak:names_keep\n";
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
