@@ -9,7 +9,7 @@ import sys
 from ctypes import c_int, c_uint64, c_void_p
 from pathlib import Path
 
-BUILT = Path(os.environ.get("BUILD", Path(__file__).parent.parent / "build")).resolve() / "bench"
+BUILT = Path(__file__).resolve().parent.parent / os.environ.get("BUILD", "build") / "bench"
 EVENT_BYTES = 16
 REFUSED = 3
 

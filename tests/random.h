@@ -12,7 +12,7 @@ static inline uint64_t random_next(uint64_t *state)
 
 static inline uint64_t random_below(uint64_t *state, uint64_t bound)
 {
-    return random_next(state) % bound;
+    return (uint64_t)((__uint128_t)random_next(state) * bound >> 64);
 }
 
 /* From 1 to 2^bits, each magnitude as likely as the next. */

@@ -23,6 +23,8 @@ $(BUILD)/programs/%: tests/programs/%.c | $(BUILD)/sim/libcuda.so.1
 
 $(BUILD)/programs/killer $(BUILD)/programs/stepper: LINK_DRIVER += $(LTO) $(BUILD)/obj/libcommon.a
 $(BUILD)/programs/killer $(BUILD)/programs/stepper: $(BUILD)/obj/libcommon.a
+# Or most of its steps would be the loader's.
+$(BUILD)/programs/stepper: LINK_DRIVER += -Wl,-z,now
 
 # Libraries and runtimes for the loader's tests.
 LOADER := $(BUILD)/programs/loader

@@ -55,7 +55,7 @@ static bool in_container(void)
 static void check_folder(const struct options *options)
 {
     const char *path = options->dir;
-    struct statfs disk;
+    struct statfs disk = {0};
     int code = folder_make(path) ?: options->default_dir ? folder_check_private(path) : 0;
     if (!code && (access(path, W_OK | X_OK) || statfs(path, &disk)))
         code = -errno;

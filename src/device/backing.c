@@ -150,6 +150,7 @@ static int map_charged(struct context *context, uint64_t address, uint64_t bytes
         return result == CUDA_ERROR_OUT_OF_MEMORY ? -ENOMEM : -EIO;
     }
     *out = handle;
+    device_show(device, bytes);
     if (!context->handle) /* a pool keeps what its threshold says, however full the card */
         return 0;
     uint64_t free = device_card_free(device);

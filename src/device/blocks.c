@@ -104,7 +104,7 @@ static uint64_t remove_locked(struct device *device, struct block *block)
     if (!(block->flags & BLOCK_SERVED)) {
         bytes = is_on_shared_page(block) ? leave_page(device, block)
                                          : own_cost(block->size, block->kind);
-        device->leaving += bytes;
+        device_show(device, -bytes);
     }
     device_publish_locked(device);
     lane_free(&device->lane, traced(block), block->slot);
@@ -142,7 +142,7 @@ struct block *blocks_find_and_lock(uint64_t key, struct device **found)
 
 static void gone_locked(struct device *device, uint64_t bytes)
 {
-    device->leaving -= bytes;
+    device_show(device, bytes);
     device_credit(device, bytes);
 }
 
@@ -152,8 +152,8 @@ void blocks_put_back_locked(const struct leaving *leaving)
     const struct block *block = &leaving->block;
     gone_locked(leaving->device, leaving->bytes);
     if (!(block->flags & BLOCK_SERVED))
-        cap_force(&device->cap,
-                  blocks_cost_locked(device, block->entry.key, block->size, block->kind));
+        device_force(device,
+                     blocks_cost_locked(device, block->entry.key, block->size, block->kind));
     blocks_add_locked(device, block, leaving->stack);
 }
 

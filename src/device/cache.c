@@ -23,7 +23,7 @@ static struct {
 static uint64_t allowance_locked(const struct context *context)
 {
     const struct device *device = context->device;
-    uint64_t keep = process.pytorch ? 0 : BASE_RESERVE + context->reserve;
+    uint64_t keep = LOAD(process.pytorch) ? 0 : BASE_RESERVE + context->reserve;
     uint64_t most = min_u64(LOAD(device->ceiling), cap_limit(&device->cap));
     uint64_t over = excess(cap_held(&device->cap), most);
     return unlikely(over) ? min_u64(keep, excess(context->idle, over)) : keep;
@@ -55,9 +55,23 @@ static SLOW void give_back(struct context *context)
     pthread_mutex_unlock(&device->grow);
 }
 
+/* Whether the rest of the group, or a lowered limit, could want what is cached. */
+static bool is_worth_asking(const struct device *device)
+{
+    return LOAD(device->cap.share->cached) > (*process.options.group ? 0 : BASE_RESERVE);
+}
+
 static bool needs_janitor_locked(const struct context *context)
 {
-    return context->reserve || context->held_bytes || (context->idle && *process.options.group);
+    return context->reserve || context->held_bytes || is_worth_asking(context->device);
+}
+
+static void wake_janitor(void);
+
+void cache_offer(struct device *device)
+{
+    if (is_worth_asking(device))
+        wake_janitor();
 }
 
 void cache_settle_and_unlock(struct context *context)
@@ -69,12 +83,12 @@ void cache_settle_and_unlock(struct context *context)
     if (unlikely(trim))
         give_back(context);
     if (tend)
-        cache_wake_janitor();
+        wake_janitor();
 }
 
 void cache_missed_locked(struct context *context, uint64_t bytes)
 {
-    if (process.pytorch || !context->returned || clock_now() - context->returned_at >= SOON)
+    if (LOAD(process.pytorch) || !context->returned || clock_now() - context->returned_at >= SOON)
         return;
     bytes = min_u64(bytes, context->returned);
     context->returned -= bytes;
@@ -178,7 +192,7 @@ static bool tend(struct device *device, bool decay, bool summoned)
         device_unlock(device);
     }
     pthread_mutex_unlock(&device->grow);
-    return more || (*process.options.group && LOAD(device->cap.share->cached));
+    return more || is_worth_asking(device);
 }
 
 static bool do_round(uint32_t summons, bool decay)
@@ -213,7 +227,7 @@ static void *run_janitor(void *unused)
     return unused;
 }
 
-void cache_wake_janitor(void)
+static void wake_janitor(void)
 {
     if (likely(LOAD(janitor.wanted)))
         return;

@@ -3,7 +3,8 @@
  *
  * Freeing is how one process hands the card to another, so the cache is earned. A small reserve is
  * kept and the rest goes back in the free itself. The reserve grows when the program soon asks
- * again for what it gave back, and a janitor thread, alive only then, shrinks it when it stops.
+ * again for what it gave back, and a janitor thread shrinks it when it stops. That thread lives
+ * only while there is something to give back.
  */
 #pragma once
 
@@ -23,8 +24,8 @@ void cache_after_capture(void);
 /* Releases what is idle on the device: our chunks, and the driver's pools and graph memory. */
 void cache_release(struct device *device);
 
-/* Keeps the janitor running for a while, so that the rest of the group can ask for memory. */
-void cache_wake_janitor(void);
+/* After a pool has gained idle memory: has the janitor listen for a request to release it. */
+void cache_offer(struct device *device);
 
 /* At exit: the janitor makes no more driver calls. */
 void cache_stop(void);

@@ -60,7 +60,7 @@ void device_publish_locked(struct device *device)
     struct trace_usage *usage = &device->lane.state->usage;
     struct ledger_share *share = device->cap.share;
     uint64_t limit = cap_limit(&device->cap);
-    usage->held = excess(cap_held(&device->cap), device->leaving);
+    usage->held = LOAD(device->shown);
     STORE(share->cached, usage->cached + device->pool_slack);
     if (usage->held > share->peak)
         STORE(share->peak, usage->held);
@@ -97,9 +97,16 @@ void device_count_cache_locked(struct context *context)
     STORE(device->cap.share->cached, device->lane.state->usage.cached + device->pool_slack);
 }
 
+void device_force(struct device *device, uint64_t bytes)
+{
+    cap_force(&device->cap, bytes);
+    device_show(device, bytes);
+}
+
 void device_credit(struct device *device, uint64_t bytes)
 {
     if (bytes) {
+        device_show(device, -bytes);
         cap_credit(&device->cap, bytes);
         __atomic_add_fetch(&device->credits, 1, __ATOMIC_RELEASE);
     }

@@ -102,9 +102,10 @@ struct __attribute__((aligned(128))) device {
     uint64_t idle;            /* in the contexts' heaps */
     uint64_t pool_slack;      /* reserved by the driver's pools, and in no block */
     uint64_t ceiling;         /* hold more than this, and the card is nearly full */
-    uint64_t leaving;         /* charged, but being freed */
 
-    uint64_t credits;  /* counts them; atomic, as are the next two */
+    uint64_t shown;    /* atomic, as are the next three: the charge, less what is being asked for or
+                          freed */
+    uint64_t credits;  /* counts them */
     uint64_t changes;  /* counts the driver calls that take or return memory, */
     uint32_t changing; /* and these are under way */
 
@@ -156,6 +157,15 @@ void device_remark(struct device *device);
 /* Call after a context's heap or held blocks have changed. */
 void device_count_cache_locked(struct context *context);
 
+/* Changes what the trace shows as held. A charge is shown only once the driver has honoured it. */
+static inline void device_show(struct device *device, uint64_t change)
+{
+    if (change)
+        __atomic_add_fetch(&device->shown, change, __ATOMIC_RELAXED);
+}
+
+/* For memory that has been taken already, and that has been given back. Both are shown. */
+void device_force(struct device *device, uint64_t bytes);
 void device_credit(struct device *device, uint64_t bytes);
 
 /* Brackets a driver call that takes or returns memory, so that nobody measures meanwhile. */

@@ -52,7 +52,7 @@ static struct exec survey(CUgraph graph)
         driver.cuGraphGetNodes(graph, nodes.data, &count))
         count = 0;
     uint64_t held = 0;
-    for (size_t i = 0; i < count; i++) {
+    for (size_t i = 0; nodes.data && i < count; i++) {
         held = follow(((CUgraphNode *)nodes.data)[i], &blocks, held, &exec);
         exec.need = max_u64(exec.need, held);
     }
@@ -140,7 +140,7 @@ static void account(struct device *device, struct request *request)
     if (request)
         request_settle(request, excess(bytes, device->graph_bytes));
     else
-        cap_force(&device->cap, excess(bytes, device->graph_bytes));
+        device_force(device, excess(bytes, device->graph_bytes));
     device_credit(device, excess(device->graph_bytes, bytes));
     if (bytes != device->graph_bytes) {
         struct lane_block block = {.address = 1, .size = device->graph_bytes, .kind = KIND_GRAPH};

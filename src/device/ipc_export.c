@@ -7,6 +7,7 @@
 #include "driver/symbols.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
@@ -64,6 +65,7 @@ static bool export_batch(const struct ipc_handle *asked, uint64_t *at, struct ip
     while (*at < end && batch->count < IPC_BATCH && heap_chunk_at(context->heap, *at, &chunk) &&
            !driver.cuMemExportToShareableHandle(&fds[batch->count], chunk.handle,
                                                 CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0)) {
+        fcntl(fds[batch->count], F_SETFD, FD_CLOEXEC);
         batch->sizes[batch->count++] = chunk.bytes;
         *at = chunk.address + chunk.bytes;
     }
@@ -97,7 +99,7 @@ static void answer(int connection)
     bool more = true;
     for (uint64_t at = asked.address; more;) {
         struct ipc_batch batch = {0};
-        int fds[IPC_BATCH];
+        int fds[IPC_BATCH] = {0};
         more = export_batch(&asked, &at, &batch, fds);
         more = send_batch(connection, &batch, fds) && more;
     }

@@ -159,7 +159,7 @@ static CUresult free_native(const struct leaving *leaving, CUstream stream)
     /* The memory goes only when the stream gets there, so until then it is charged again. */
     if (!result && stream && leaving->bytes) {
         struct freed freed = {context_ref(context_at(block->context)), 0, leaving->bytes};
-        cap_force(&leaving->device->cap, freed.bytes);
+        device_force(leaving->device, freed.bytes);
         if (fence_free_after(freed, stream))
             device_credit(leaving->device, freed.bytes);
         else

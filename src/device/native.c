@@ -53,7 +53,7 @@ static CUresult keep(struct request *request, struct context *context, uint64_t 
         return CUDA_SUCCESS;
     }
     undo(key, request->kind, mipmap);
-    cap_credit(&request->device->cap, request->charged);
+    device_credit(request->device, request->charged);
     return request_refuse(request);
 }
 

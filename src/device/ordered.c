@@ -183,8 +183,7 @@ void ordered_free_and_unlock(struct device *device, struct block *block, uint8_t
     device_unlock(device);
     if (unlikely(cap_held(&device->cap) > cap_limit(&device->cap)))
         ordered_release(device, 0, false);
-    if (unlikely(*process.options.group))
-        cache_wake_janitor();
+    cache_offer(device);
 }
 
 static void trim(struct device *device, uint64_t keep)

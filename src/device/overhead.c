@@ -105,7 +105,7 @@ static void set_overhead(struct device *device, uint64_t bytes, uint64_t paid)
 {
     device_lock(device);
     struct trace_usage *usage = &device->lane.state->usage;
-    cap_force(&device->cap, excess(bytes, usage->overhead + paid));
+    device_force(device, excess(bytes, usage->overhead + paid));
     device_credit(device, excess(usage->overhead + paid, bytes));
     usage->overhead = bytes;
     device_remark_locked(device);
@@ -132,7 +132,7 @@ void overhead_discover(struct context *context)
     uint64_t bytes =
         device->cap.share->nvml_pid ? UINT64_MAX : recognise_self(device, users, count);
     const struct card_user *self = listed(users, count, device->cap.share->nvml_pid);
-    bool measured = self && self->measured;
+    bool measured = self && self->measured && self->pid == (uint32_t)process.pid;
     if (measured) {
         bytes = excess(self->bytes, accounted);
     } else {
@@ -142,10 +142,12 @@ void overhead_discover(struct context *context)
     context->overhead = min_u64(bytes, LARGEST_CONTEXT);
     if (creating && bytes && (!LOAD(card->context_bytes) || bytes < LOAD(card->context_bytes)))
         STORE(card->context_bytes, context->overhead);
-    if (creating)
+    if (creating) {
+        device_show(device, paid);
         creating->request.charged = 0;
+    }
     device_lock(device);
-    if (bytes && (!measured || self->pid != (uint32_t)process.pid))
+    if (bytes && !measured)
         device->lane.state->flags |= LANE_OVERHEAD_ESTIMATED;
     device_unlock(device);
     set_overhead(device, overhead_of(device) + bytes, paid);
@@ -191,7 +193,8 @@ static void measure_if_still(struct device *device, uint64_t changes)
 void overhead_measure(struct device *device, bool now)
 {
     uint64_t time = clock_read(CLOCK_MONOTONIC_COARSE), changes = LOAD(device->changes);
-    if (!LOAD(device->cap.share->nvml_pid) || LOAD(device->changing) ||
+    /* An entry that we only infer to be ours may be a shared server's, as under MPS. */
+    if (LOAD(device->cap.share->nvml_pid) != (uint32_t)process.pid || LOAD(device->changing) ||
         (!now && time - LOAD(device->measured_at) < MEASURE_PERIOD))
         return;
     STORE(device->measured_at, time);

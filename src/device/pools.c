@@ -108,7 +108,7 @@ static void count_slack_locked(struct device *device)
 static void refresh_locked(struct device *device)
 {
     each_pool (pool, device)
-        cap_force(&device->cap, measure_locked(device, pool));
+        device_force(device, measure_locked(device, pool));
     count_slack_locked(device);
     device_remark_locked(device);
     device_unlock(device);
@@ -218,8 +218,7 @@ void pools_freed(struct device *device, uint32_t number, uint64_t size)
     device_remark_locked(device);
     device_unlock(device);
     pthread_mutex_unlock(&device->pool_lock);
-    if (*process.options.group)
-        cache_wake_janitor();
+    cache_offer(device);
 }
 
 CUresult pools_created(const CUmemoryPool *pool, const CUmemPoolProps *properties, CUresult result)

@@ -10,7 +10,7 @@ enum process_state { PROCESS_NEW, PROCESS_RUNNING, PROCESS_FORKED };
 
 struct process {
     enum process_state state;
-    /* The rest is fixed once running, but for `mode`, which may step down. */
+    /* The rest is fixed once running, but for `mode`, which may step down, and `pytorch`. */
     int pid;
     struct options options;
     enum mode mode; /* never MODE_AUTO */

@@ -86,9 +86,9 @@ static uint64_t limit_before_cuda(const struct limits *limits, const struct card
     return limit;
 }
 
-static bool room_before_cuda(const struct card *card, struct room *room)
+static bool room_before_cuda(const struct options *options, const struct card *card,
+                             struct room *room)
 {
-    const struct options *options = process_settings();
     uint64_t limit = limit_before_cuda(&options->limits, card), held = 0;
     struct ledger ledger;
     if (*options->group && !ledger_open_group(&ledger, options->group)) {
@@ -116,11 +116,13 @@ static struct device *device_with(const uint8_t uuid[UUID_BYTES])
 bool queries_card(void *handle, struct room *room)
 {
     struct card card;
-    if (!cards_by_handle(handle, &card))
+    const struct options *options = process_settings();
+    bool concerned = process_is_running() || options->limits.count || *options->group;
+    if (!concerned || !cards_by_handle(handle, &card))
         return false;
     struct device *device = device_with(card.uuid);
     if (!device)
-        return room_before_cuda(&card, room);
+        return room_before_cuda(options, &card, room);
     if (LOAD(device->open)) {
         prepare(device);
         cards_by_handle(handle, &card);

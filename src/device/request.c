@@ -59,6 +59,7 @@ bool request_settle(struct request *request, uint64_t bytes)
     if (bytes < request->charged)
         cap_credit(cap, request->charged - bytes);
     request->charged = bytes;
+    device_show(request->device, bytes);
     if (cap_charge(cap, more))
         return true;
     cap_force(cap, more);

@@ -75,8 +75,10 @@ void tensors_alloc(int number, uint64_t address, uint64_t size, uint64_t reserve
     settle_locked(device);
     bool due = by_device[number].made++ % TENSORS_PER_SAMPLE == 0;
     device_unlock(device);
-    if (unlikely(due))
+    if (unlikely(due)) {
+        STORE(process.pytorch, true); /* in case it was loaded after CUDA started */
         surroundings_sample();
+    }
 }
 
 void tensors_free(int number, uint64_t address, uint64_t reserved)

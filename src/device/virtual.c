@@ -94,6 +94,7 @@ CUresult virtual_create(CUmemGenericAllocationHandle *handle, size_t size,
         return driver.cuMemCreate(handle, size, properties, flags);
     request.stack = stack_capture(false);
     if (!REQUEST(&request, driver.cuMemCreate(handle, size, properties, flags))) {
+        request_settle(&request, size);
         enter(&request, *handle);
         request_finish(&request);
     }

@@ -195,16 +195,16 @@ void packed_done(struct heap *heap, uint8_t stream, uint64_t ticket)
 
 void packed_adopt(struct heap *heap, uint8_t from, uint64_t ticket, uint8_t to)
 {
-    const struct zone *zones[] = {&heap->small, &heap->large};
-    for (size_t i = 0; i < COUNT(zones); i++) {
-        const struct bins *bins = bins_of(heap, zones[i], from);
+    for (int large = 0; large < 2; large++) {
+        const struct zone *zone = large ? &heap->large : &heap->small;
+        const struct bins *bins = bins_of(heap, zone, from);
         /* A run that changes hands never merges with one that is left, so the walk survives. */
         for (uint32_t id = bins_longest(bins), next; id; id = next) {
             struct run *run = run_at(&heap->runs, id);
             next = bins_next(bins, &heap->runs, id);
             if (run->ticket > ticket)
                 continue;
-            seize(heap, zones[i], id);
+            seize(heap, zone, id);
             run->stream = CLEAN;
             if (to != CLEAN)
                 stamp(heap, run, to);

@@ -76,7 +76,7 @@ static void *resolve(const struct hook *hook)
     void *function = NULL;
     cuuint64_t flags = hook->per_thread ? CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM
                                         : CU_GET_PROC_ADDRESS_LEGACY_STREAM;
-    return resolver(hook->query, &function, hook->version, flags) ? NULL : function;
+    return !resolver || resolver(hook->query, &function, hook->version, flags) ? NULL : function;
 }
 
 CUresult lookup_substitute(const char *name, int version, void **function)

@@ -291,7 +291,7 @@ static int read_header(int fd, struct trace *trace, struct trace_error *error)
     TERMINATE(header->program);
     TERMINATE(header->script);
     trace->size = status.st_size;
-    trace->cut_off = trace->size < header->end;
+    trace->cut_off = trace->size < header->end && header->end > TRACE_ALIGN;
     trace->ending = header->flags & TRACE_EXITED ? ENDING_EXITED
                     : alive                      ? ENDING_RUNNING
                                                  : ENDING_KILLED;

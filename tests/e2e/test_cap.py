@@ -345,3 +345,24 @@ def use_the_api():
 def test_a_job_can_read_and_change_its_own_limit(machine):
     machine.run(*job(use_the_api), GPUCAP_LIMIT="2G", GPUCAP_MODE="cache")
     assert "epoch 1" in machine.tool("dump").stdout
+
+
+def ask_for_the_moon():
+    start()
+    context, stop = out(cu.cuCtxGetCurrent), []
+
+    def churn():
+        cu.cuCtxSetCurrent(context)
+        while not stop:
+            free(alloc(4096))
+
+    thread = threading.Thread(target=churn)
+    thread.start()
+    assert {try_alloc(2**50) for _ in range(3000)} == {OUT_OF_MEMORY}
+    stop.append(True)
+    thread.join()
+    assert stats()["peak_held"] <= stats()["overhead"] + 4 * MIB
+
+
+def test_a_request_that_the_card_refuses_never_shows_as_held(machine):
+    machine.run(*job(ask_for_the_moon), GPUCAP_MODE="cache")

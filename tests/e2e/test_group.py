@@ -150,3 +150,16 @@ def test_a_member_killed_at_any_step_stalls_nobody_and_leaves_its_share(machine,
     if not kills:
         pytest.skip("processes cannot be traced here")
     assert kills > 200
+
+
+def lower_an_idle_jobs_limit(tool):
+    member, outsider = Process(), bare_process()
+    member("start(), keep_pool(), free(out(cu.cuMemAllocAsync, GIB, 0)), cu.cuCtxSynchronize()")
+    assert outsider("nvml_memory()[2]") == GIB
+    subprocess.run([tool, "limit", str(member.child.pid), "100M"], check=True)
+    eventually(lambda: outsider("nvml_memory()[2]") == 0)
+
+
+@pytest.mark.parametrize("mode", ["watch", "full"])
+def test_lowering_the_limit_of_an_idle_job_releases_its_pool(machine, mode):
+    machine.run(*job(lower_an_idle_jobs_limit, str(TOOL)), GPUCAP_MODE=mode, GPUSIM_CONTEXT=0)

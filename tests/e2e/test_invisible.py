@@ -383,3 +383,42 @@ def test_auto_chooses_steps_down_and_says_why(machine, machine_is, served, reaso
     done = machine.run(*job(is_served), GPUCAP_LIMIT="1G", **machine_is)
     assert done.stdout == f"{served} 2\n"
     assert reason in machine.tool("report").stdout
+
+
+def allocate_in_a_green_context():
+    primary, resource = start(), words(*[0] * 32)
+    cu.cuDeviceGetDevResource(0, resource, 1)
+    green = out(cu.cuGreenCtxCreate, out(cu.cuDevResourceGenerateDesc, resource, 1), 0, 1)
+    slow_write, busy = load_kernel(), new_stream()
+    cu.cuCtxSetCurrent(out(cu.cuCtxFromGreenCtx, green))
+    block, kept = alloc(8 * MIB), alloc(8 * MIB)
+    cu.cuCtxSetCurrent(primary)
+    slow_write(block, 1, busy)
+    cu.cuCtxSetCurrent(out(cu.cuCtxFromGreenCtx, green))
+    free(block)
+    assert code.cuStreamQuery(busy) == 0
+    cu.cuDevicePrimaryCtxRelease_v2(0)
+    assert attribute(11, kept) == (0, kept)
+    cu.cuGreenCtxDestroy(green)  # with the primary's last reference
+    assert attribute(11, kept)[0] == INVALID_VALUE
+
+
+@simulated
+@settings("defer", "old driver")
+def test_a_green_contexts_blocks_belong_to_its_primary(machine, setting):
+    machine.run(*job(allocate_in_a_green_context), **setting)
+
+
+def free_during_exit():
+    libc, driver = ctypes.CDLL(None), ctypes.CDLL("libcuda.so.1")
+    start()
+    for _ in range(3):
+        free(alloc(200 * MIB))  # so that the cache's thread is running
+    for size in (512, 8 * MIB):
+        libc.__cxa_atexit(driver.cuMemFree_v2, c_uint64(alloc(size)), None)
+
+
+@settings("bare")
+def test_exit_handlers_may_still_free(machine, setting):
+    assert machine.run(*job(free_during_exit), **setting).stderr == ""
+    assert machine.report()["processes"][0]["devices"][0]["live"] == 0

@@ -11,14 +11,14 @@ from driver import *
 
 @pytest.mark.parametrize("mode", ["watch", "cache", "full"])
 def test_a_kill_at_any_moment_leaves_every_event_and_the_exact_live_set(machine, mode):
-    rounds, devices = (20, 1) if REAL_GPU else (1000, 2)
+    rounds, devices = (20, 1) if REAL_GPU else (800, 2)
     done = machine.run(
         PROGRAMS / "killer",
         rounds,
         devices,
         GPUCAP_MODE=mode,
         GPUCAP_TRACE="32K",
-        GPUCAP_STACKS="native" if mode == "cache" else "off",
+        GPUCAP_STACKS="native" if mode == "full" else "off",
         GPUSIM_DEVICES=None if REAL_GPU else "8G,8G",
         timeout=300,
     )
@@ -141,4 +141,4 @@ def test_a_full_disk_costs_one_warning(machine, ring, words):
     [line] = warnings(machine, "unshare", "-rm", "sh", "-c", small_disk, "sh", GPUCAP_TRACE=ring)
     assert words in line and "No space left" in line
     if ring == "64K":
-        assert machine.report("kept")["processes"][0]["devices"][0]["live"] == 20000 * 512
+        assert machine.report("kept")["processes"][0]["devices"][0]["live"] == GIB

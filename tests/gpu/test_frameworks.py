@@ -14,10 +14,26 @@ MODES = {
 }
 
 
-@pytest.mark.skipif(not shutil.which("nvcc"), reason="nvcc is not installed")
+def compiled(machine, source):
+    if not shutil.which("nvcc"):
+        pytest.skip("nvcc is not installed")
+    subprocess.run(
+        ["nvcc", "-O2", ROOT / source, "-ldl", "-o", machine.folder / "cuda"], check=True
+    )
+    return machine.folder / "cuda"
+
+
+def test_nvidias_runtime_reaches_our_hooks_and_blocks_may_cross_chunks(machine):
+    program = compiled(machine, "tests/gpu/runtime.cu")
+    lines = machine.run(program, GPUCAP_LIMIT="3G", GPUCAP_MODE="cache").stdout.splitlines()
+    expected = dict.fromkeys(["entry", "graph", "texture", "rectangle", "reset"], "1")
+    assert dict(map(str.split, lines)) == expected | dict.fromkeys(
+        ["properties", "info"], str(3 * GIB)
+    )
+
+
 def test_a_cuda_program_with_a_static_runtime(machine):
-    program = machine.folder / "saxpy"
-    subprocess.run(["nvcc", "-O2", ROOT / "examples/saxpy.cu", "-o", program], check=True)
+    program = compiled(machine, "examples/saxpy.cu")
     for mode in MODES.values():
         done = machine.run(program, GPUCAP_LIMIT="3G", **mode)
         assert done.stdout == f"wrong=0 total={3 * GIB} refused=1\n"

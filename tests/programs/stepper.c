@@ -1,14 +1,15 @@
 /*
  * stepper GROUP: kills a member of a group at each step of each shared update: at every system call
- * while it joins, and after every instruction while it charges, credits and changes the limit. Each
- * time, another member must get the whole limit with its very next request. Prints the kills, or 0
- * if processes cannot be traced here.
+ * while it joins, reaps and changes the limit, and after every instruction while it charges and
+ * credits. Each time, another member must get the whole limit with its very next request. Prints
+ * the kills, or 0 if processes cannot be traced here.
  */
 #include "cap/cap.h"
 #include "tests/programs/check.h"
 
 #include <signal.h>
 #include <sys/ptrace.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -30,7 +31,6 @@ static void update(void)
     CHECK(cap_charge(&cap, LIMIT / 2));
     cap_force(&cap, MIB);
     cap_credit(&cap, MIB);
-    CHECK(!cap_charge(&cap, LIMIT)); /* which reaps */
 }
 
 static _Noreturn void be_killed(bool joining)
@@ -43,9 +43,11 @@ static _Noreturn void be_killed(bool joining)
     if (joining) {
         join();
         cap_override(&ledger, NULL, &limits);
+        ledger_reap(&ledger);
     }
     update();
-    _exit(0);
+    syscall(SYS_exit_group, 0);
+    abort();
 }
 
 /* Returns false if the member finished in fewer steps. */

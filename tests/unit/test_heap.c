@@ -53,7 +53,8 @@ static void check_range(const struct range *range, uint32_t id, struct totals *t
         assert_true(run->units && run->address == at && run->before == before);
         assert_int_not_equal(run->state, RUN_BUSY);
         if (before && run->state != RUN_USED && run_at(&heap->runs, before)->state == run->state)
-            assert_true(range->zone == &heap->small && run->state != RUN_HOLE && at % page == 0);
+            assert_true(range->zone == &heap->small && run->state != RUN_HOLE &&
+                        !(at & (page - 1)));
         check_chunks(range, run, bytes);
         totals->used += run->state == RUN_USED;
         totals->binned += run->state != RUN_USED;

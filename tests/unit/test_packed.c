@@ -16,7 +16,7 @@ static const struct slot *in_slow_call;
 /* Freed blocks that a stream's work may still touch. */
 static struct pending {
     uint64_t address, size;
-    uint8_t stream;
+    unsigned streams; /* a bit for each that is ordered after that work */
 } pending[16 * STEPS];
 static size_t pending_count;
 
@@ -24,7 +24,7 @@ static size_t pending_count;
 static void check_untouched(uint64_t address, uint64_t size, uint8_t stream)
 {
     for (const struct pending *p = pending; p < pending + pending_count; p++)
-        assert_true(p->stream == stream || !overlap(address, size, p->address, p->size));
+        assert_true(p->streams >> stream & 1 || !overlap(address, size, p->address, p->size));
 }
 
 static void check_unmap(uint64_t address, uint64_t bytes)
@@ -46,13 +46,14 @@ static void take(struct slot *slot, uint64_t size, uint8_t stream)
     slot->size = size;
 }
 
-/* Hands a stream's pending blocks to another, or with 0, finishes them. */
+/* Orders another stream after this one's work, or with 0, finishes that work. */
 static void pass_on(uint8_t from, uint8_t to)
 {
     size_t kept = 0;
     for (size_t i = 0; i < pending_count; i++) {
-        pending[i].stream = pending[i].stream == from ? to : pending[i].stream;
-        if (pending[i].stream)
+        if (pending[i].streams >> from & 1)
+            pending[i].streams = to ? pending[i].streams | 1u << to : 0;
+        if (pending[i].streams)
             pending[kept++] = pending[i];
     }
     pending_count = kept;
@@ -77,7 +78,7 @@ static void release(struct slot *slot)
     for (const struct pending *p = pending; p < pending + pending_count; p++)
         is_ordered &= !overlap(slot->block.address, slot->size, p->address, p->size);
     pending[pending_count++] =
-        (struct pending){slot->block.address, slot->size, is_ordered ? stream : first};
+        (struct pending){slot->block.address, slot->size, 1u << (is_ordered ? stream : first)};
     slot->size = 0;
     packed_free(heap, slot->block.id, is_ordered ? stream : 0);
 }

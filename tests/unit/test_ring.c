@@ -222,7 +222,7 @@ static int open_trace(void **state)
     trace_file_open(&options, 13000);
     for (int i = 0; i < LANES; i++) {
         models[i].seed = i;
-        if (lane_open(&models[i].lane, i, (uint8_t[UUID_BYTES]){i}, "card", GIB))
+        if (lane_open(&models[i].lane, i, (uint8_t[UUID_BYTES]){i}, "card", GIB * GIB))
             return -1;
         step(&models[i]);
     }
