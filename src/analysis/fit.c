@@ -110,6 +110,8 @@ struct fit fit_of(const struct trace *trace, const struct trace_device *device)
     fit.limit_full = with_margin(fit.context, ours);
     fit.limit = with_margin(fit.context,
                             max_u64(ours, pooled ? need_in_pool(scene, recorded, fit.context) : 0));
+    fit.generous = scene_has_tensors(scene) && !device->lane.refusals &&
+                   !rewind_reaches(scene, 0) && fit.limit > fit.limit_full + fit.limit_full / 3;
     return fit;
 }
 

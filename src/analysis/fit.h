@@ -10,6 +10,7 @@ struct fit {
     uint64_t floor;      /* the most that was in use at once: no allocator could do with less */
     uint64_t limit;      /* enough for the same run in the same mode, with a margin */
     uint64_t limit_full; /* the same for `full` mode; never the larger */
+    bool generous;       /* `limit` is far above the floor only because the ring has wrapped */
     const char *doubt;   /* why the job may need more, as "it was killed"; NULL if it finished */
 };
 

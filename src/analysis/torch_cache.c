@@ -179,16 +179,21 @@ static uint64_t play(const struct script *script, uint64_t room, bool descending
     return fits ? cache.peak : UINT64_MAX;
 }
 
-/* A lower limit may pass where a higher one fails, so this stops at the first that fails. */
-static uint64_t squeeze(const struct script *script, uint64_t room)
+/* The least room that passes, as does each step of 2% for a tenth above it. */
+static uint64_t squeeze(const struct script *script, uint64_t most)
 {
-    while (room) {
-        uint64_t lower = room - room / 50 - 1;
-        if (play(script, lower, false) > lower || play(script, lower, true) > lower)
-            break;
-        room = lower;
+    uint64_t least = most;
+    for (uint64_t low = 0; least - low > least / 50 + 1;) {
+        uint64_t middle = low + (least - low) / 2;
+        *(play(script, middle, false) <= middle ? &least : &low) = middle;
     }
-    return room;
+    /* A limit may pass by luck where a higher one fails. */
+    for (uint64_t room = least, next; room < most && room <= least + least / 10; room = next) {
+        next = room + room / 50 + 1;
+        if (play(script, room, true) > room || play(script, room, false) > room)
+            least = next;
+    }
+    return min_u64(least, most);
 }
 
 struct recording {

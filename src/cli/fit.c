@@ -96,11 +96,13 @@ static void show_table(const struct page *page, const struct survey *survey)
                    SIZE(fit_host_peak(fit->trace)), fit->device->index,
                    place_of_process(fit->trace).text);
         const char *job = trace_variable(fit->trace, "GPUCAP_JOB");
-        page_print(page, INK_FAINT, "%s%s", job ? " of job " : "", job ? job : "");
+        if (job && strncmp(job, "run-", strlen("run-")) != 0) /* as `gpucap run` makes them up */
+            page_print(page, INK_FAINT, " of job %s", job);
         page_print(page, INK_YELLOW, "%s%s\n", fit->doubt ? ": " : "",
                    fit->doubt ? fit->doubt : "");
     }
-    page_print(page, INK_PLAIN, "\nHost peak of the processes that ran together: %s\n",
+    putchar('\n');
+    page_print(page, INK_PLAIN, "Host peak of the processes that ran together: %s\n",
                SIZE(survey->host));
 }
 
@@ -123,6 +125,10 @@ static void show_advice(const struct page *page, const struct survey *survey)
     if (all.limit > all.device->lane.total)
         page_print(page, INK_YELLOW, "The limit is more than the %s card.\n",
                    SIZE(all.device->lane.total));
+    if (all.generous)
+        page_wrap(page, 0,
+                  "The limit is all that PyTorch reserved, and less may do. A run that the "
+                  "ring holds whole (see GPUCAP_TRACE) gives a closer figure.");
     page_print(page, INK_PLAIN, "%s%s:\n", all.doubt ? "Try at least" : "Run it with",
                survey->count > 1 ? ", for each process" : "");
     page_print(page, INK_GREEN, "      GPUCAP_LIMIT=%s\n", setting(all.limit).text);

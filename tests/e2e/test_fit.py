@@ -111,3 +111,9 @@ def test_holes_that_our_heap_would_have_too_are_not_blamed(machine):
         torch.empty(300)
     """
     assert jobs.verdict(machine, source)["cause"] != "fragmentation"
+
+
+def test_a_reserve_that_cannot_be_questioned_is_called_generous(machine):
+    source = "SCORES = 550\nfor _ in range(200): torch.empty(1)" + jobs.dedent(HOLES)
+    jobs.run(machine, source, status=0, GPUCAP_LIMIT="2G", GPUCAP_TRACE="8K")
+    assert "less may do" in machine.tool("fit").stdout
