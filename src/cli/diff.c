@@ -82,12 +82,14 @@ static void show_text(const struct growth *growth, const char *gate, enum breach
         show_peak(&page, growth->highest, "at the highest");
     putchar('\n');
     show_changes(&page, growth);
+    if (gate || growth->failed[BEFORE] || growth->failed[AFTER])
+        putchar('\n');
     for (int side = 0; side < SIDES; side++)
         if (growth->failed[side])
-            page_print(&page, INK_YELLOW, "\n%c ran out of memory, so it needs more than this.\n",
+            page_print(&page, INK_YELLOW, "%c ran out of memory, so it needs more than this.\n",
                        'A' + side);
     if (gate)
-        page_print(&page, breach ? INK_RED : INK_GREEN, "\n%s: %s %s.\n",
+        page_print(&page, breach ? INK_RED : INK_GREEN, "%s: %s %s.\n",
                    breach ? "Failed" : "Passed",
                    breach ? breaches[breach] : "the peak grew by no more than", gate);
 }

@@ -60,7 +60,10 @@ def test_the_gate_sets_the_exit_status(machine):
 
 def test_a_run_that_died_below_the_old_peak_does_not_pass(machine):
     a, b = record(machine, "a", BEFORE), record(machine, "b", BEFORE.replace("200", "950"))
-    assert "ran out of memory" in machine.tool("diff", a, b, "--fail-above=5%", status=1).stdout
+    assert (
+        "\nFailed: B ran out of memory"
+        in machine.tool("diff", a, b, "--fail-above=5%", status=1).stdout
+    )
 
 
 def test_one_rank_s_growth_is_not_hidden_by_the_others(machine):
