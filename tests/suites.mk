@@ -10,11 +10,11 @@ test-torch: $(PARTS) $(NEEDS_TORCH) $(NEEDS_PYTEST)
 	$(PYTEST) tests/torch
 
 # Address randomisation is turned off because older runtimes crash on newer kernels' wider range.
-sanitized = setarch -R $(MAKE) --no-print-directory BUILD=$(BUILD)/$1 LTO= \
+sanitized = setarch -R $(MAKE) --no-print-directory BUILD=$(BUILD)/$1 PLAIN_SIM=$(BUILD)/sim LTO= \
 	CFLAGS='-O1 -g -fsanitize=$2 -fno-sanitize-recover=all -Wno-tsan'
-test-sanitizers:
-	+$(call sanitized,asan,address$(COMMA)undefined) test-unit
-	+$(call sanitized,tsan,thread) test-unit
+test-sanitizers: sim
+	+$(call sanitized,asan,address$(COMMA)undefined) test-unit test-tangle
+	+$(call sanitized,tsan,thread) test-unit test-tangle
 
 COMMA := ,
 

@@ -26,6 +26,22 @@ $(BUILD)/programs/killer $(BUILD)/programs/stepper: $(BUILD)/obj/libcommon.a
 # Or most of its steps would be the loader's.
 $(BUILD)/programs/stepper: LINK_DRIVER += -Wl,-z,now
 
+# A sanitizer's own dlsym cannot go through ours, so for them the hooks are linked in without it.
+$(BUILD)/programs/tangle-linked: tests/programs/tangle.c $(BUILD)/obj/libcommon.a \
+		$(filter-out %/dlsym.S.o %/exit.c.o,$(LIBRARY))
+	@mkdir -p $(@D)
+	$(COMPILE) $(LDFLAGS) $< $(filter %.o,$^) $(filter %.a,$^) -Wl,--no-as-needed \
+		$(PLAIN_SIM)/libcuda.so.1 -ldl -o $@
+
+# With no stacks: libunwind cleans up a thread after TSan has let go of it.
+.PHONY: test-tangle
+test-tangle: $(BUILD)/programs/tangle-linked
+	set -e; for settings in MODE=watch MODE=cache MODE=full 'MODE=full GPUCAP_FREE=defer'; do \
+		env GPUCAP_$$settings GPUCAP_LIMIT=200M GPUCAP_DIR=$(BUILD)/traces GPUCAP_LOG=quiet \
+			GPUCAP_STACKS=off GPUSIM_DEVICES=1G,1G GPUSIM_CONTEXT=8M \
+			$(PLAIN_SIM)/run --driver-only $< 3000; done
+	@rm -r $(BUILD)/traces
+
 # Libraries and runtimes for the loader's tests.
 LOADER := $(BUILD)/programs/loader
 REAL_12 := $(CUDA_WHEELS)/runtime12/nvidia/cuda_runtime/lib

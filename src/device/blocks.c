@@ -8,21 +8,18 @@ struct page {
     uint32_t blocks;
 };
 
-enum { NATIVE_ALIGNMENT = 512 };
-
 void blocks_init(struct device *device)
 {
     device->blocks = MAP_OF(struct block);
     device->pages = MAP_OF(struct page);
 }
 
-static bool shares_page(uint64_t size, enum kind kind)
+bool blocks_share_pages(uint64_t size, enum kind kind)
 {
     return size <= HEAP_SMALL && (kind == KIND_PLAIN || kind == KIND_PITCHED);
 }
 
-/* For a block that shares no page. Pools are charged for what they reserve, not by the block. */
-static uint64_t own_cost(uint64_t size, enum kind kind)
+uint64_t blocks_own_cost(uint64_t size, enum kind kind)
 {
     if (kind == KIND_STREAM || kind == KIND_PINNED)
         return 0;
@@ -31,8 +28,8 @@ static uint64_t own_cost(uint64_t size, enum kind kind)
 
 uint64_t blocks_cost_locked(struct device *device, uint64_t address, uint64_t size, enum kind kind)
 {
-    if (!shares_page(size, kind))
-        return own_cost(size, kind);
+    if (!blocks_share_pages(size, kind))
+        return blocks_own_cost(size, kind);
     return map_find(&device->pages, address / NATIVE_PAGE) ? 0 : NATIVE_PAGE;
 }
 
@@ -52,16 +49,16 @@ static bool enter_page(struct device *device, const struct block *block)
     return true;
 }
 
-/* Returns what the block's going frees. */
-static uint64_t leave_page(struct device *device, const struct block *block)
+/* Returns what that frees. */
+static uint64_t leave_page(struct context *context, uint64_t address, uint64_t size)
 {
-    struct context *context = context_at(block->context);
-    struct page *page = map_find(&device->pages, block->entry.key / NATIVE_PAGE);
+    struct map *pages = &context->device->pages;
+    struct page *page = map_find(pages, address / NATIVE_PAGE);
     if (--page->blocks) {
-        context->page_gap = max_u64(context->page_gap, round_up(block->size, NATIVE_ALIGNMENT));
+        context->page_gap = max_u64(context->page_gap, round_up(size, NATIVE_ALIGNMENT));
         return 0;
     }
-    map_remove(&device->pages, page);
+    map_remove(pages, page);
     context->page_gap = 0;
     return NATIVE_PAGE;
 }
@@ -76,7 +73,7 @@ static struct lane_block traced(const struct block *block)
 
 static bool is_on_shared_page(const struct block *block)
 {
-    return !(block->flags & BLOCK_SERVED) && shares_page(block->size, block->kind);
+    return !(block->flags & BLOCK_SERVED) && blocks_share_pages(block->size, block->kind);
 }
 
 bool blocks_add_locked(struct device *device, const struct block *block, struct stack stack)
@@ -97,13 +94,25 @@ bool blocks_add_locked(struct device *device, const struct block *block, struct 
     return true;
 }
 
+static uint64_t release_cost_locked(struct context *context, uint64_t address, uint64_t size,
+                                    enum kind kind)
+{
+    return blocks_share_pages(size, kind) ? leave_page(context, address, size)
+                                          : blocks_own_cost(size, kind);
+}
+
+void blocks_release_locked(struct context *context, uint64_t address, uint64_t size, enum kind kind)
+{
+    device_credit(context->device, release_cost_locked(context, address, size, kind));
+}
+
 /* Returns what its going frees, which no longer shows as held. */
 static uint64_t remove_locked(struct device *device, struct block *block)
 {
     uint64_t bytes = 0;
-    if (!(block->flags & BLOCK_SERVED)) {
-        bytes = is_on_shared_page(block) ? leave_page(device, block)
-                                         : own_cost(block->size, block->kind);
+    if (!(block->flags & (BLOCK_SERVED | BLOCK_LINGERS))) {
+        bytes = release_cost_locked(context_at(block->context), block->entry.key, block->size,
+                                    block->kind);
         device_show(device, -bytes);
     }
     device_publish_locked(device);
@@ -146,18 +155,22 @@ static void gone_locked(struct device *device, uint64_t bytes)
     device_credit(device, bytes);
 }
 
-void blocks_put_back_locked(const struct leaving *leaving)
+void blocks_put_back_locked(struct leaving *leaving)
 {
     struct device *device = leaving->device;
-    const struct block *block = &leaving->block;
+    struct block *block = &leaving->block;
     gone_locked(leaving->device, leaving->bytes);
+    if (block->flags & BLOCK_LINGERS)
+        blocks_release_locked(context_at(block->context), block->entry.key, block->size,
+                              block->kind);
+    block->flags &= ~BLOCK_LINGERS;
     if (!(block->flags & BLOCK_SERVED))
         device_force(device,
                      blocks_cost_locked(device, block->entry.key, block->size, block->kind));
     blocks_add_locked(device, block, leaving->stack);
 }
 
-CUresult blocks_conclude(const struct leaving *leaving, CUresult result)
+CUresult blocks_conclude(struct leaving *leaving, CUresult result)
 {
     /* At exit the driver has already freed everything. */
     bool kept = result && result != CUDA_ERROR_DEINITIALIZED;

@@ -30,12 +30,23 @@ void blocks_take_out_locked(struct device *device, struct block *block, struct l
 /* Finds the block on any device and returns it with that device locked, or returns NULL. */
 struct block *blocks_find_and_lock(uint64_t key, struct device **device);
 
+/* Credits a block that was taken out with BLOCK_LINGERS, now that its memory has gone. */
+void blocks_release_locked(struct context *context, uint64_t address, uint64_t size,
+                           enum kind kind);
+
 /* The free failed, and the block lives on. */
-void blocks_put_back_locked(const struct leaving *leaving);
+void blocks_put_back_locked(struct leaving *leaving);
 
 /* Credits it or puts it back, by the driver's result, which it returns. Ends the device's change.
  */
-CUresult blocks_conclude(const struct leaving *leaving, CUresult result);
+CUresult blocks_conclude(struct leaving *leaving, CUresult result);
+
+enum { NATIVE_ALIGNMENT = 512 };
+
+bool blocks_share_pages(uint64_t size, enum kind kind);
+
+/* For a block that shares no page. Pools are charged for what they reserve, not by the block. */
+uint64_t blocks_own_cost(uint64_t size, enum kind kind);
 
 /* What a driver's block at this address would add to the charge. */
 uint64_t blocks_cost_locked(struct device *device, uint64_t address, uint64_t size, enum kind kind);

@@ -115,7 +115,7 @@ static struct context *enter(struct device *device, CUcontext handle, uint64_t i
     context->primary = primary;
     context->poisoned = context->vacant = false;
     context->reserve = context->returned = context->page_gap = context->granted = 0;
-    context->peer_count = 0;
+    STORE(context->peer_count, 0);
     STORE(context->generation, context->generation + 1); /* publishes the fields above */
     device_unlock(device);
     overhead_discover(context);

@@ -69,7 +69,13 @@ struct context {
     uint64_t granted; /* a bit for each other device that may use the heap's chunks */
 };
 
-enum block_flag { BLOCK_EXPORTED = 1, BLOCK_SYNC_MEMOPS = 2, BLOCK_SERVED = 4 };
+enum block_flag {
+    BLOCK_EXPORTED = 1,
+    BLOCK_SYNC_MEMOPS = 2,
+    BLOCK_SERVED = 4,
+    BLOCK_LINGERS =
+        8, /* the driver's, and being freed on a stream: it stays charged until that gets there */
+};
 
 /* A live allocation, ours or the driver's. */
 struct block {

@@ -1,5 +1,6 @@
 #include "device/fence.h"
 
+#include "device/blocks.h"
 #include "device/capture.h"
 #include "device/context.h"
 
@@ -8,8 +9,7 @@
 #define CAPTURE_OPEN CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED
 
 struct held {
-    uint32_t run;
-    uint64_t bytes; /* 0 for an event that only a later entry's block waits for */
+    struct freed freed; /* empty for an event that only a later entry's block waits for */
     uint64_t ticket;
     CUevent event;
     struct context_ref event_owner;
@@ -36,23 +36,23 @@ static void hold_locked(struct context *context, struct held_queue *queue, struc
     held.ticket = context->tickets + 1;
     STORE(context->tickets, held.ticket);
     ((struct held *)queue->items.data)[queue->tail++] = held;
-    context->held_bytes += held.bytes;
+    context->held_bytes += held.freed.bytes;
 }
 
-static void release_locked(struct context *context, uint32_t run, uint64_t bytes)
+static void release_locked(const struct freed *freed)
 {
-    if (likely(run))
-        heap_free(context->heap, run);
-    else
-        device_credit(context->device, bytes);
+    if (likely(freed->run))
+        heap_free(freed->owner.context->heap, freed->run);
+    else if (freed->bytes)
+        blocks_release_locked(freed->owner.context, freed->address, freed->bytes, freed->kind);
 }
 
 static void release_front_locked(struct context *context, struct held_queue *queue)
 {
     const struct held *held = queue_front(queue);
     queue->head++;
-    context->held_bytes -= held->bytes;
-    release_locked(context, held->run, held->bytes);
+    context->held_bytes -= held->freed.bytes;
+    release_locked(&held->freed);
 }
 
 static CUresult synchronize(CUcontext handle)
@@ -145,10 +145,9 @@ CUresult fence_free(struct freed freed)
     if (unlikely(freed.run && !context_ref_lives(freed.owner)))
         return CUDA_SUCCESS; /* the heap went with it */
     if (likely(!result)) {
-        release_locked(context, freed.run, freed.bytes);
+        release_locked(&freed);
     } else if (result == CAPTURE_OPEN && queue_reserve(&context->unfenced, 1)) {
-        hold_locked(context, &context->unfenced,
-                    (struct held){.run = freed.run, .bytes = freed.bytes});
+        hold_locked(context, &context->unfenced, (struct held){.freed = freed});
     } else {
         device_unlock(context->device);
         return result;
@@ -197,8 +196,7 @@ static bool hold_and_lock(struct freed freed, struct held *events, uint32_t coun
         device_unlock(context->device);
         return false;
     }
-    events[count - 1].run = freed.run;
-    events[count - 1].bytes = freed.bytes;
+    events[count - 1].freed = freed;
     for (uint32_t i = 0; i < count; i++)
         hold_locked(context, &context->unfinished, events[i]);
     return true;

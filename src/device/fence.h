@@ -9,8 +9,10 @@
 /* A block that the program has freed: of the context's heap, or the driver's and still charged. */
 struct freed {
     struct context_ref owner;
-    uint32_t run; /* 0 for the driver's */
     uint64_t bytes;
+    uint32_t run; /* 0 for the driver's, which the rest describes */
+    uint32_t kind;
+    uint64_t address;
 };
 
 /*

@@ -134,7 +134,7 @@ static bool defers(void)
     return driver.cuCtxRecordEvent;
 }
 
-static CUresult free_served(const struct leaving *leaving, struct freed freed, CUstream stream)
+static CUresult free_served(struct leaving *leaving, struct freed freed, CUstream stream)
 {
     CUresult result = stream     ? fence_free_after(freed, stream)
                       : defers() ? fence_free_later(freed)
@@ -150,20 +150,20 @@ static CUresult free_served(const struct leaving *leaving, struct freed freed, C
     return result;
 }
 
-static CUresult free_native(const struct leaving *leaving, CUstream stream)
+static CUresult free_native(struct leaving *leaving, CUstream stream)
 {
     const struct block *block = &leaving->block;
     CUresult result = driver_free(block->entry.key, stream);
     if (!result && block->kind == KIND_STREAM)
         pools_freed(leaving->device, block->run, block->size);
-    /* The memory goes only when the stream gets there, so until then it is charged again. */
-    if (!result && stream && leaving->bytes) {
-        struct freed freed = {context_ref(context_at(block->context)), 0, leaving->bytes};
-        device_force(leaving->device, freed.bytes);
-        if (fence_free_after(freed, stream))
-            device_credit(leaving->device, freed.bytes);
-        else
-            cache_settle_and_unlock(freed.owner.context);
+    if (!result && block->flags & BLOCK_LINGERS) {
+        struct context *owner = context_at(block->context);
+        struct freed freed = {context_ref(owner), block->size, 0, block->kind, block->entry.key};
+        if (fence_free_after(freed, stream)) {
+            device_lock(owner->device);
+            blocks_release_locked(owner, freed.address, freed.bytes, freed.kind);
+        }
+        cache_settle_and_unlock(owner);
     }
     return blocks_conclude(leaving, result);
 }
@@ -211,11 +211,14 @@ static CUresult free_any(CUdeviceptr address, CUstream stream)
         return driver_free(ours ? NOWHERE : address, stream);
     if (ours && block->kind == KIND_STREAM)
         return free_ordered(device, block, stream, name);
+    if (stream && !ours && block->kind != KIND_STREAM)
+        block->flags |= BLOCK_LINGERS;
     blocks_take_out_locked(device, block, &leaving);
     if (leaving.block.flags & BLOCK_SERVED) {
         struct context *owner = context_at(leaving.block.context);
-        struct freed freed = {context_ref(owner), leaving.block.run,
-                              heap_span(owner->heap, leaving.block.size)};
+        struct freed freed = {.owner = context_ref(owner),
+                              .bytes = heap_span(owner->heap, leaving.block.size),
+                              .run = leaving.block.run};
         device_unlock(device);
         return free_served(&leaving, freed, stream);
     }

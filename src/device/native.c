@@ -7,17 +7,27 @@
 /* What devices are seen to use; the charge is corrected once the driver has chosen. */
 enum { LIKELY_PITCH = 512 };
 
+/* Claims that much of the gap, so that no other thread counts on it too. */
+static bool fits_in_page(const struct request *request)
+{
+    device_lock(request->device);
+    bool fits = request->size <= request->context->page_gap;
+    request->context->page_gap -= fits ? round_up(request->size, NATIVE_ALIGNMENT) : 0;
+    device_unlock(request->device);
+    return fits;
+}
+
 static struct request request_for(struct context *context, uint64_t size, enum kind kind,
                                   struct stack stack)
 {
-    struct device *device = context->device;
-    struct request request = {.device = device, .size = size, .kind = kind, .stack = stack};
-    device_lock(device);
-    request.cost = blocks_cost_locked(device, NOWHERE, size, kind);
-    if (request.cost == NATIVE_PAGE && size <= min_u64(context->page_gap, HEAP_SMALL))
-        request.cost = 0;
-    device_unlock(device);
-    return request;
+    bool shares = blocks_share_pages(size, kind);
+    return (struct request){.device = context->device,
+                            .size = size,
+                            .kind = kind,
+                            .stack = stack,
+                            .cost = shares ? NATIVE_PAGE : blocks_own_cost(size, kind),
+                            .may_fit = shares ? fits_in_page : NULL,
+                            .context = context};
 }
 
 static void undo(uint64_t key, enum kind kind, bool mipmap)
@@ -38,6 +48,8 @@ static bool enter(struct request *request, struct context *context, uint64_t key
         .entry.key = key, .size = request->size, .context = context->index, .kind = request->kind};
     device_lock(device);
     blocks_forget_stale_locked(device, key);
+    if (request->may_fit && !request->charged) /* entering the block takes it again */
+        context->page_gap += round_up(block.size, NATIVE_ALIGNMENT);
     bool entered =
         request_settle(request, blocks_cost_locked(device, key, block.size, block.kind)) &&
         blocks_add_locked(device, &block, request->stack);

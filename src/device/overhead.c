@@ -133,14 +133,18 @@ void overhead_discover(struct context *context)
         device->cap.share->nvml_pid ? UINT64_MAX : recognise_self(device, users, count);
     const struct card_user *self = listed(users, count, device->cap.share->nvml_pid);
     bool measured = self && self->measured && self->pid == (uint32_t)process.pid;
-    if (measured) {
+    if (accounted && LOAD(card->context_bytes)) {
+        bytes = LOAD(
+            card->context_bytes); /* other threads may be allocating, which would spoil a figure */
+    } else if (measured) {
         bytes = excess(self->bytes, accounted);
     } else {
         bytes = bytes == UINT64_MAX ? estimate(device, accounted) : bytes;
         bytes = min_u64(bytes, LOAD(card->context_bytes) ?: LARGEST_CONTEXT);
     }
     context->overhead = min_u64(bytes, LARGEST_CONTEXT);
-    if (creating && bytes && (!LOAD(card->context_bytes) || bytes < LOAD(card->context_bytes)))
+    if (creating && bytes && !accounted &&
+        (!LOAD(card->context_bytes) || bytes < LOAD(card->context_bytes)))
         STORE(card->context_bytes, context->overhead);
     if (creating) {
         device_show(device, paid);

@@ -146,21 +146,22 @@ void pools_trim(struct device *device, bool wait)
     pthread_mutex_unlock(&device->pool_lock);
 }
 
+/* If so, keeps the pools locked, or another thread could take the gap first. */
 static bool fits_in_gap(const struct request *request)
 {
     pthread_mutex_lock(&request->device->pool_lock);
     bool fits = request->size <= pool_at(request->device, request->pool)->gap;
-    pthread_mutex_unlock(&request->device->pool_lock);
+    if (!fits)
+        pthread_mutex_unlock(&request->device->pool_lock);
     return fits;
 }
 
 /* Returns false if the pool grew past the limit; it is charged all the same. */
-static bool keep(struct request *request, CUdeviceptr address)
+static bool keep_and_unlock(struct request *request, CUdeviceptr address)
 {
     struct device *device = request->device;
     struct block block = {
         .entry.key = address, .size = request->size, .run = request->pool, .kind = KIND_STREAM};
-    pthread_mutex_lock(&device->pool_lock);
     struct pool *pool = pool_at(device, request->pool);
     bool kept = request_settle(request, measure_locked(device, pool));
     pool->gap = excess(pool->gap, block.size);
@@ -180,6 +181,18 @@ static CUresult ask_driver(CUdeviceptr *address, size_t size, const CUmemoryPool
                 : driver.cuMemAllocAsync(address, size, stream);
 }
 
+/* On success the pools stay locked, so that their growth is put down to the right request. */
+static CUresult ask_and_lock(const struct request *request, CUdeviceptr *address,
+                             const CUmemoryPool *pool, CUstream stream)
+{
+    if (request->charged) /* otherwise fits_in_gap has */
+        pthread_mutex_lock(&request->device->pool_lock);
+    CUresult result = ask_driver(address, request->size, pool, stream);
+    if (result)
+        pthread_mutex_unlock(&request->device->pool_lock);
+    return result;
+}
+
 CUresult pools_alloc(CUdeviceptr *address, size_t size, const CUmemoryPool *pool, CUstream stream)
 {
     /* On a capturing stream this only adds a node; the memory is taken when the graph runs. */
@@ -194,9 +207,9 @@ CUresult pools_alloc(CUdeviceptr *address, size_t size, const CUmemoryPool *pool
         return ask_driver(address, size, pool, stream);
     request.stack = stack_capture(true);
     request.cost = round_up(size, LOAD(request.device->pool_granule) ?: LIKELY_GRANULE);
-    if (REQUEST(&request, ask_driver(address, size, pool, stream)))
+    if (REQUEST(&request, ask_and_lock(&request, address, pool, stream)))
         return request.result;
-    if (keep(&request, *address)) {
+    if (keep_and_unlock(&request, *address)) {
         request_finish(&request);
         return CUDA_SUCCESS;
     }

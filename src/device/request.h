@@ -15,7 +15,8 @@ struct request {
     uint64_t (*estimate)(const struct request *request); /* if set, gives `cost` at each try */
     /* If set and true once `cost` cannot be had, the call is made on what is already charged. */
     bool (*may_fit)(const struct request *request);
-    uint32_t pool;
+    uint32_t pool; /* these two are for `may_fit` */
+    struct context *context;
 
     uint64_t charged;
     CUresult result;

@@ -1,5 +1,6 @@
 """Many threads, devices, blocks and calls."""
 
+import pytest
 from harness import MIB, PROGRAMS
 
 
@@ -23,3 +24,12 @@ def test_host_memory_stays_small_and_flat(machine):
         )
         == live
     )
+
+
+@pytest.mark.parametrize("free", ["wait", "defer"])
+@pytest.mark.parametrize("mode", ["watch", "cache", "full"])
+def test_threads_that_do_everything_at_once_keep_their_bytes_and_the_limit(machine, mode, free):
+    settings = {"GPUCAP_MODE": mode, "GPUCAP_FREE": free, "GPUCAP_LIMIT": "200M"}
+    card = {"GPUSIM_DEVICES": "1G,1G", "GPUSIM_CONTEXT": "8M"}
+    stats = machine.stats(PROGRAMS / "tangle", 5000, **settings, **card)
+    assert stats["machine_peak_bytes"] == 200 * MIB
