@@ -97,16 +97,22 @@ def watch(bench: Bench) -> None:
         )
         return float(2 * (under - bare))
 
-    hami = {
-        "LD_PRELOAD": bench.hami or "",
-        "CUDA_DEVICE_MEMORY_LIMIT": "64g",
-        "LIBCUDA_LOG_LEVEL": "0",
-    }
+    def hami(limit: str) -> Variables:
+        """Its shared file remembers a limit, so each limit gets its own."""
+        return {
+            "LD_PRELOAD": bench.hami or "",
+            "CUDA_DEVICE_MEMORY_LIMIT": limit,
+            "CUDA_DEVICE_MEMORY_SHARED_CACHE": str(bench.folder / limit),
+            "LIBCUDA_LOG_LEVEL": "0",
+        }
+
     heading("Added to an allocation and its free, ns", "watch mode", "HAMi-core", "ratio")
     mine = {
         live: added({**ours("watch"), "GPUCAP_LIMIT": "64G"}, live) for live in (1, 10**4, 10**6)
     }
-    peer = {live: added(hami, live) for live in (1, 10**4) if bench.hami}
+    peer = {live: added(hami("64g"), live) for live in (1, 10**4) if bench.hami}
+    if peer and bench.attempt("plain", "one-huge", hami("1g")):
+        raise SystemExit(f"{bench.hami} does not hold its limit, so it is not intercepting")
     for live in mine:
         line(
             f"{live:,} live",
@@ -135,7 +141,7 @@ def driver(bench: Bench) -> None:
 
 
 def warm(bench: Bench) -> None:
-    heading("Warming up in full mode", "modelled ms/GiB", "maps once warm")
+    heading("Warming up in full mode, modelled", "ms a GiB", "later maps")
     if bench.gpu:
         return skip(NEEDS_COUNTS)
     rates, maps = [], []
@@ -202,9 +208,12 @@ def host(bench: Bench) -> None:
 def settings(bench: Bench) -> None:
     choices = ["off", "python", "native", "all"]
     heading("A call by GPUCAP_STACKS, ns, without modelled cost", "no trace", *choices)
-    for allocator, mode in [("plain", "watch"), ("plain", "cache"), ("ordered", "full")]:
-        for name in ("one-pair", "tiny-blocks"):
-            kinds = [{**ours(mode), "GPUCAP_TRACE": "off"}, *(ours(mode, one) for one in choices)]
+    for mode in ("watch", "cache", "defer", "full"):
+        allocator = "ordered" if mode == "full" else "plain"
+        base = {**ours("cache"), "GPUCAP_FREE": "defer"} if mode == "defer" else ours(mode)
+        for name in ("tiny-blocks", "huge-blocks"):
+            kinds = [{**base, "GPUCAP_TRACE": "off"}]
+            kinds += [{**base, "GPUCAP_STACKS": one} for one in choices]
             line(
                 f"{mode}, {name}",
                 *(

@@ -25,7 +25,9 @@ def main() -> None:
         tokens = torch.zeros(2, 32, dtype=torch.long)
     optimizer = torch.optim.AdamW(model.parameters())
     if "--record" in sys.argv:
-        torch.cuda.memory._record_memory_history(stacks="python", max_entries=100_000)
+        torch.cuda.memory._record_memory_history(
+            context="alloc", stacks="python", max_entries=100_000
+        )
 
     def step() -> int:
         start = time.perf_counter_ns()

@@ -45,7 +45,8 @@ class Machine:
         self.traces = folder / "traces"
 
     def environment(self, **variables):
-        ours = ("GPUCAP_", "GPUSIM_", "LD_PRELOAD")
+        # The GPU's tests can be rehearsed on a simulated machine that is already running.
+        ours = ("GPUCAP_", "LD_PRELOAD") + ("GPUSIM_",) * (not REAL_GPU)
         kept = {name: value for name, value in os.environ.items() if not name.startswith(ours)}
         merged = {**kept, "GPUCAP_DIR": self.traces, **variables}
         return {name: str(value) for name, value in merged.items() if value is not None}

@@ -105,6 +105,11 @@ def test_the_card_never_holds_more_than_the_limit(machine, kinds, mode):
     assert stats["peak_bytes"] <= GIB
 
 
+@pytest.mark.parametrize("mode", MODES)
+def test_every_allocator_is_refused_and_gives_all_back(machine, mode):
+    machine.run(*job(fill_with, KINDS), GPUCAP_LIMIT="2G", GPUCAP_MODE=mode)
+
+
 def fill_with_small_blocks():
     start()
     blocks = [alloc(MIB // 2) for _ in range(32)]

@@ -267,6 +267,15 @@ nvmlReturn_t nvmlDeviceGetClockInfo(nvmlDevice_t device, nvmlClockType_t clock, 
     return give_number(device, mhz, clock == NVML_CLOCK_MEM ? 2619 : 345);
 }
 
+/* Time is not modelled, so there is never a sample. */
+nvmlReturn_t nvmlDeviceGetProcessUtilization(nvmlDevice_t device,
+                                             nvmlProcessUtilizationSample_t *samples,
+                                             unsigned *count, unsigned long long since)
+{
+    (void)samples, (void)since;
+    return give_number(device, count, 0) ?: NVML_ERROR_NOT_FOUND;
+}
+
 /* PyTorch insists on finding these. The cards have no NVLink and no fabric. */
 nvmlReturn_t nvmlDeviceGetNvLinkRemoteDeviceType(nvmlDevice_t device, unsigned link,
                                                  nvmlIntNvLinkDeviceType_t *type)
