@@ -64,22 +64,26 @@ def step(bench: Bench) -> None:
         "full mode": (ours("full", "auto"), []),
         "PyTorch's recorder": ({}, ["--record"]),
     }
-    fastest: dict[str, list[float]] = {name: [] for name in kinds}
-    for _ in range(5):
+    times: dict[str, list[float]] = {name: [] for name in kinds}
+    added: dict[str, list[float]] = {name: [] for name in kinds}
+    for _ in range(11):
         workers = {
-            name: bench.start([sys.executable, HERE / "step.py", *flags], variables)
+            name: bench.start(
+                [sys.executable, HERE / "step.py", *flags], variables | {"PYTHONHASHSEED": "0"}
+            )
             for name, (variables, flags) in kinds.items()
         }
         rounds = [{name: take_turn(worker) for name, worker in workers.items()} for _ in range(12)]
         for name, worker in workers.items():
             worker.communicate()
-            fastest[name].append(min(one[name] for one in rounds))
-    heading("A training step", "µs", "added, %")
-    times = {name: statistics.median(runs) for name, runs in fastest.items()}
-    added = {name: 100 * (times[name] / times["no preload"] - 1) for name in kinds}
-    for name in kinds:
-        line(name, round(times[name]), added[name])
-    goal("at most 3%", max(added["default settings"], added["full mode"]) <= 3)
+            times[name].append(min(one[name] for one in rounds))
+            ratios = (one[name] / one["no preload"] for one in rounds)
+            added[name].append(100 * (statistics.median(ratios) - 1))
+    heading("A training step", "µs", "added, %", "middle half")
+    middle = {name: statistics.quantiles(added[name]) for name in kinds}
+    for name, (low, median, high) in middle.items():
+        line(name, round(statistics.median(times[name])), median, f"{low:.1f} to {high:.1f}")
+    goal("at most 3%", max(middle["default settings"][1], middle["full mode"][1]) <= 3)
 
 
 def take_turn(worker: subprocess.Popen[str]) -> float:
@@ -166,14 +170,16 @@ def threads(bench: Bench) -> None:
     gains = []
     for allocator, mode in [("ordered", "full"), ("plain", "cache")]:
         variables = {**ours(mode), "GPUSIM_DEVICES": "80G,80G"}
-        flags = ["--passes", 100, "--devices"]
-        one, two = (
-            min(
+        flags = ["--passes", 30, "--devices"]
+        # In turns, and the best of many: a virtual machine's second core is not always its own.
+        turns = [
+            [
                 bench.replay(allocator, "tiny-blocks", variables, *flags, n)["elapsed"]
-                for _ in range(3)
-            )
-            for n in (1, 2)
-        )
+                for n in (1, 2)
+            ]
+            for _ in range(15)
+        ]
+        one, two = map(min, zip(*turns, strict=True))
         gains.append(2 * one / two)
         line(f"{mode} mode", gains[-1])
     goal("at least 1.8", min(gains) >= 1.8)
@@ -182,7 +188,9 @@ def threads(bench: Bench) -> None:
 def seconds(command: list[str], variables: Variables, runs: int) -> float:
     def once() -> float:
         start = time.perf_counter()
-        subprocess.run(command, env=variables, stdout=subprocess.DEVNULL, check=True)
+        subprocess.run(
+            command, env=variables, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, check=True
+        )
         return time.perf_counter() - start
 
     return statistics.median(once() for _ in range(runs))
