@@ -16,7 +16,7 @@ void memory_unmap(void *memory, size_t bytes)
         munmap(memory, bytes);
 }
 
-int array_grow(struct array *array, size_t bytes)
+SLOW int array_grow(struct array *array, size_t bytes)
 {
     bytes = round_up(max_u64(bytes, 2 * array->bytes), 4 * KIB);
     void *data =

@@ -19,6 +19,8 @@
 #define unlikely(condition) __builtin_expect(!!(condition), 0)
 #define PRINTF(string, first) __attribute__((format(printf, string, first)))
 #define SLOW __attribute__((noinline, cold))
+/* For a path that runs between long stretches of other code, and so finds the caches cold. */
+#define FLAT __attribute__((flatten))
 
 /* A preload is part of the initial image, so its thread variables need no lookup call. */
 #define PER_THREAD __thread __attribute__((tls_model("initial-exec")))

@@ -11,6 +11,7 @@
  */
 #pragma once
 
+#include "base/map.h"
 #include "cap/cap.h"
 #include "device/process.h"
 #include "driver/driver.h"

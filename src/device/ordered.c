@@ -150,7 +150,8 @@ static SLOW bool serve_slowly(struct order *order)
     return !code;
 }
 
-bool ordered_alloc(CUdeviceptr *address, size_t size, const CUmemoryPool *pool, CUstream stream)
+FLAT bool ordered_alloc(CUdeviceptr *address, size_t size, const CUmemoryPool *pool,
+                        CUstream stream)
 {
     struct order order = {.size = size, .stream = stream};
     if (LOAD(process.mode) != MODE_FULL || !address || !size || capture_has_stream(stream) ||
@@ -173,7 +174,7 @@ bool ordered_alloc(CUdeviceptr *address, size_t size, const CUmemoryPool *pool, 
     return true;
 }
 
-void ordered_free_and_unlock(struct device *device, struct block *block, uint8_t stream)
+FLAT void ordered_free_and_unlock(struct device *device, struct block *block, uint8_t stream)
 {
     struct ordered *ordered = device->ordered;
     packed_free(ordered->owner.heap, block->run, stream);
@@ -205,7 +206,7 @@ static bool holds_over(struct device *device, uint64_t keep)
     return over;
 }
 
-void ordered_release(struct device *device, uint64_t keep, bool wait)
+SLOW void ordered_release(struct device *device, uint64_t keep, bool wait)
 {
     if (!holds_over(device, keep))
         return;

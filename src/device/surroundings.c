@@ -102,7 +102,7 @@ static SLOW void sample_host(struct trace_host *host)
     pthread_mutex_unlock(&around.lock);
 }
 
-void surroundings_sample(void)
+SLOW void surroundings_sample(void)
 {
     struct trace_host *host = LOAD(around.host);
     if (!host)

@@ -48,8 +48,8 @@ static void *original_of(struct original *original, const char *name)
     return LOAD(original->function);
 }
 
-void report_usage(void *address, int64_t size, size_t allocated, size_t reserved,
-                  struct torch_device device)
+FLAT void report_usage(void *address, int64_t size, size_t allocated, size_t reserved,
+                       struct torch_device device)
 {
     static struct original original;
     if (device.type == TORCH_CUDA && size > 0)

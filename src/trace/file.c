@@ -121,7 +121,8 @@ static struct trace_page *oldest_unowned_locked(void)
     return NULL;
 }
 
-struct trace_page *trace_file_turn_page(struct trace_page *full, uint32_t device, uint64_t first)
+SLOW struct trace_page *trace_file_turn_page(struct trace_page *full, uint32_t device,
+                                             uint64_t first)
 {
     pthread_mutex_lock(&file.lock);
     if (full)

@@ -193,8 +193,10 @@ struct trace_site {
     uint32_t stack;
     uint32_t kind;
     uint64_t epoch;
-    struct trace_tally now, at[MOMENTS];
-    struct trace_climb climb;
+    struct trace_tally now;
+    struct trace_climb climb; /* thus far is what each event touches: about one cache line */
+    struct trace_tally at[MOMENTS];
+    uint64_t unused[3];
 };
 
 struct trace_span {
@@ -345,7 +347,7 @@ _Static_assert(sizeof(struct trace_header) == 584, "layout");
 _Static_assert(sizeof(struct trace_extent) == 64, "layout");
 _Static_assert(sizeof(struct trace_page) == 4096, "layout");
 _Static_assert(sizeof(struct trace_block) == 32, "layout");
-_Static_assert(sizeof(struct trace_site) == 168, "layout");
+_Static_assert(sizeof(struct trace_site) == 192, "layout");
 _Static_assert(sizeof(struct trace_moment) == 184, "layout");
 
 /* Whether blocks of this kind count as a device's live bytes. */

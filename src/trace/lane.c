@@ -10,11 +10,6 @@
 /* The first piece of a table fills one extent, less room for its header. */
 #define FIRST_PIECE(type) (TRACE_ALIGN / sizeof(type) - 2)
 
-struct site_number {
-    struct map_entry entry; /* stack and kind */
-    uint32_t site;
-};
-
 static inline void *table_item(const struct lane_table *table, uint32_t index, uint32_t first,
                                size_t item_size)
 {
@@ -70,17 +65,13 @@ static bool add_site(struct lane *lane, uint32_t stack, enum kind kind)
 
 static uint32_t find_site(struct lane *lane, uint32_t stack, enum kind kind)
 {
-    if (!stack || !lane->recording)
+    struct array *numbers = &lane->site_numbers[kind];
+    if (!stack || !lane->recording || array_reserve(numbers, (stack + 1) * sizeof(uint32_t)))
         return kind;
-    uint64_t key = (uint64_t)stack << 8 | kind;
-    struct site_number *number = map_find(&lane->site_numbers, key);
-    if (unlikely(!number)) {
-        number = map_insert(&lane->site_numbers, key);
-        if (!number)
-            return kind;
-        number->site = add_site(lane, stack, kind) ? lane->sites.count - 1 : kind;
-    }
-    return number->site;
+    uint32_t *number = (uint32_t *)numbers->data + stack;
+    if (unlikely(!*number) && add_site(lane, stack, kind))
+        *number = lane->sites.count - 1;
+    return *number ?: kind;
 }
 
 /* The site's running total, once the moments since its last change have their copies. */
@@ -352,7 +343,7 @@ void lane_remark(struct lane *lane, enum event_type type, uint64_t address, uint
 int lane_open(struct lane *lane, uint32_t device, const uint8_t uuid[UUID_BYTES], const char *name,
               uint64_t total)
 {
-    *lane = (struct lane){.device = device, .site_numbers = MAP_OF(struct site_number)};
+    *lane = (struct lane){.device = device};
     struct trace_lane *state = trace_file_extend(EXTENT_LANE, device, 1, sizeof(*state));
     lane->recording = state;
     lane->state = state = state ? state : memory_map(sizeof(*state));

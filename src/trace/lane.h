@@ -8,7 +8,7 @@
  */
 #pragma once
 
-#include "base/map.h"
+#include "base/array.h"
 #include "trace/stack.h"
 #include "trace/ticker.h"
 
@@ -29,7 +29,7 @@ struct lane {
     uint64_t events;
     struct lane_table blocks, sites;
     uint32_t spare_slot;
-    struct map site_numbers;
+    struct array site_numbers[KINDS]; /* by stack; 0 if it has no site yet */
 
     uint64_t live, peak;
     uint64_t epoch;

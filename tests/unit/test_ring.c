@@ -192,7 +192,6 @@ static void test_a_search_that_recovers_does_not_hide_an_earlier_failure(void **
     assert_int_equal(open_after(&lane, 10, 3), 701);
     assert_int_equal(open_after(&lane, 20, 2), 900);
     assert_int_equal(open_after(&lane, 900, 3), 0);
-    map_release(&lane.site_numbers);
 }
 
 static void test_a_trace_cut_anywhere_opens(void **state)
