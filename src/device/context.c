@@ -184,6 +184,11 @@ struct context *context_of(CUcontext handle)
     return handle ? look_up(handle) : NULL;
 }
 
+bool context_was_green(const struct context *context)
+{
+    return last.id != context->id;
+}
+
 struct context *context_of_stream(CUstream stream)
 {
     CUcontext handle;

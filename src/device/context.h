@@ -9,6 +9,9 @@ struct context *context_current(void);
 struct context *context_of(CUcontext handle);
 struct context *context_of_stream(CUstream stream);
 
+/* Whether this thread's last look-up, which gave `context`, was of a green context within it. */
+bool context_was_green(const struct context *context);
+
 /* By a block's `context`, which is not 0. */
 struct context *context_at(uint16_t index);
 

@@ -15,12 +15,12 @@ bool streams_name(CUstream stream, struct stream_name *name)
         uint64_t key;
         struct context_ref context;
     } known[8];
-    if (stream == CU_STREAM_LEGACY) {
-        name->context = context_current();
-        if (likely(name->context))
-            name->key =
-                UINT64_C(1) << 63 | LOAD(name->context->generation) << 16 | name->context->index;
-        return name->context;
+    /* A green context has a legacy stream of its own, which only the driver can name. */
+    struct context *current = stream == CU_STREAM_LEGACY ? context_current() : NULL;
+    if (current && likely(!context_was_green(current))) {
+        uint64_t key = UINT64_C(1) << 63 | LOAD(current->generation) << 16 | current->index;
+        *name = (struct stream_name){key, current};
+        return true;
     }
     unsigned long long id;
     if (unlikely(driver.cuStreamGetId(stream, &id)))

@@ -158,3 +158,25 @@ def test_once_warm_there_is_no_mapping_and_no_event(machine):
     once, often = (machine.stats(*job(repeat, n), **FULL)["calls"] for n in (1, 20))
     assert often["cuMemMap"] == once["cuMemMap"]
     assert not {"cuMemAllocAsync", "cuMemUnmap", "cuEventRecord", "cuCtxRecordEvent"} & set(often)
+
+
+def use_two_legacy_streams():
+    primary, resource = start(), words(*[0] * 32)
+    keep_pool()
+    cu.cuDeviceGetDevResource(0, resource, 1)
+    green = out(cu.cuGreenCtxCreate, out(cu.cuDevResourceGenerateDesc, resource, 1), 0, 1)
+    block = out(cu.cuMemAllocAsync, 8 * MIB, 0)
+    load_kernel()(block, 0xBAD, 0)
+    cu.cuMemFreeAsync(block, 0)
+    cu.cuCtxSetCurrent(out(cu.cuCtxFromGreenCtx, green))
+    fresh = out(cu.cuMemAllocAsync, 8 * MIB, 0)
+    write(fresh, 7)
+    cu.cuCtxSetCurrent(primary)
+    cu.cuCtxSynchronize()
+    assert read(fresh) == 7
+
+
+@simulated
+@BOTH
+def test_a_green_contexts_legacy_stream_is_not_its_primarys(machine, setting):
+    machine.run(*job(use_two_legacy_streams), **setting)
