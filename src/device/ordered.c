@@ -145,6 +145,7 @@ static SLOW bool serve_slowly(struct order *order)
             code = grow(order, WAIT);
         while (code == -ENOMEM && relief_next(&relief));
     }
+    cache_offer(device);
     overhead_measure(device, false);
     surroundings_sample();
     return !code;

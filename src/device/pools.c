@@ -211,6 +211,7 @@ CUresult pools_alloc(CUdeviceptr *address, size_t size, const CUmemoryPool *pool
         return request.result;
     if (keep_and_unlock(&request, *address)) {
         request_finish(&request);
+        cache_offer(request.device);
         return CUDA_SUCCESS;
     }
     driver.cuMemFreeAsync(*address, stream);

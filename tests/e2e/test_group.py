@@ -70,6 +70,20 @@ def test_an_idle_members_cache_is_given_up_for_another(machine, group, mode, hoa
     machine.run(*job(need_anothers_cache, hoard), GPUCAP_MODE=mode, **group)
 
 
+def ask_a_member_that_has_freed_nothing():
+    other = Process()
+    other("start(), out(cu.cuMemAllocAsync, MIB, 0)")
+    start()
+    began = time.monotonic()
+    assert {try_alloc(GIB) for _ in range(10)} == {OUT_OF_MEMORY}
+    assert time.monotonic() - began < 4  # an ask that nobody answers takes half a second
+
+
+@pytest.mark.parametrize("mode", ["watch", "full"])
+def test_a_member_whose_pool_has_only_grown_answers_at_once(machine, group, mode):
+    machine.run(*job(ask_a_member_that_has_freed_nothing), GPUCAP_MODE=mode, **group)
+
+
 def start_again():
     first = Process()
     first("start(), alloc(600 * MIB)")
