@@ -135,7 +135,7 @@ static void release(struct device *device, bool wait, bool spares_ordered)
     if (!spares_ordered)
         ordered_release(device, 0, wait);
     pools_trim(device, wait);
-    graphs_trim(device);
+    graphs_trim(device, wait);
 }
 
 void cache_release(struct device *device)

@@ -100,6 +100,12 @@ CUresult fence_context(struct context_ref ref)
     return reach(ref, NULL);
 }
 
+void fence_device(struct device *device)
+{
+    each_context (context, device)
+        fence_context(context_ref(context));
+}
+
 /* The owner and then its peers. Returns how many. */
 static uint32_t users_of(struct context_ref owner, struct context_ref users[MAX_DEVICES + 1])
 {

@@ -38,7 +38,10 @@ void fence_bury(struct context *context);
 /* Waits for one context's work. Fails without harm if a capture is open there. */
 CUresult fence_context(struct context_ref ref);
 
-/* Records an event that stands for that wait. Leaves `*event` alone if the context has died. */
+/* As above, for each of the device's contexts. */
+void fence_device(struct device *device);
+
+/* Records an event that stands for a context's wait. Leaves `*event` alone if it has died. */
 CUresult fence_mark(struct context_ref ref, CUevent *event);
 
 /* Destroys the event if `ask` finds its work done, or is NULL. Returns whether it did. */

@@ -1,5 +1,7 @@
 #include "device/graphs.h"
 
+#include "device/fence.h"
+
 struct exec {
     struct map_entry entry; /* its handle */
     int device;
@@ -150,7 +152,8 @@ static void account(struct device *device, struct request *request)
             request ? request->stack : lane_stack_of(&device->lane, device->graph_slot);
         if (block.size)
             lane_free(&device->lane, block, device->graph_slot);
-        block.size = device->graph_bytes = bytes;
+        block.size = bytes;
+        STORE(device->graph_bytes, bytes); /* for graphs_trim */
         device->graph_slot = bytes ? lane_alloc(&device->lane, block, stack) : 0;
         device_unlock(device);
     }
@@ -182,10 +185,12 @@ CUresult graphs_trimmed(int number, CUresult result)
     return result;
 }
 
-void graphs_trim(struct device *device)
+void graphs_trim(struct device *device, bool wait)
 {
     if (!LOAD(execs.any))
         return;
+    if (wait && LOAD(device->graph_bytes))
+        fence_device(device);
     RELAXED;
     graphs_trimmed(device->number, driver.cuDeviceGraphMemTrim(device->number));
 }

@@ -27,4 +27,6 @@ CUresult graphs_launched(CUgraphExec exec, struct request *request);
     })
 
 void graphs_refresh(struct device *device);
-void graphs_trim(struct device *device);
+
+/* With `wait`, first waits for the launches that still hold memory. */
+void graphs_trim(struct device *device, bool wait);

@@ -135,8 +135,7 @@ void pools_trim(struct device *device, bool wait)
     if (!has_slack(device))
         return;
     if (wait)
-        each_context (context, device)
-            fence_context(context_ref(context));
+        fence_device(device);
     RELAXED;
     pthread_mutex_lock(&device->pool_lock);
     each_pool (pool, device)

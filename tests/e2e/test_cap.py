@@ -178,6 +178,24 @@ def test_graph_memory_is_charged_refused_and_trimmed(machine):
     assert f'"peak_bytes": {GIB}' in file.read_text()
 
 
+def need_a_running_graphs_memory():
+    start()
+    slow_write, stream = load_kernel(), new_stream()
+    cu.cuStreamBeginCapture_v2(stream, GLOBAL)
+    block = out(cu.cuMemAllocAsync, 640 * MIB, stream)
+    slow_write(block, 1, stream)
+    cu.cuMemFreeAsync(block, stream)
+    graph = out(cu.cuGraphInstantiateWithFlags, last_out(cu.cuStreamEndCapture, stream), 0)
+    cu.cuGraphLaunch(graph, stream)
+    alloc(640 * MIB)
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_graphs_pending_free_is_waited_for_before_a_refusal(machine, mode):
+    command = job(need_a_running_graphs_memory)
+    machine.run(*command, GPUCAP_LIMIT="1G", GPUCAP_MODE=mode, **EXACT)
+
+
 def pin():
     start()
     room = memory()[0]
