@@ -12,8 +12,7 @@
 struct pool {
     CUmemoryPool handle; /* NULL once destroyed; its blocks may live on */
     uint64_t reserved;   /* as charged */
-    uint64_t used;
-    uint64_t gap; /* this much is known to be free in one piece */
+    uint64_t used;       /* by live blocks, as rounded */
 };
 
 static struct pool *pool_at(const struct device *device, uint32_t number)
@@ -88,7 +87,6 @@ static uint64_t measure_locked(struct device *device, struct pool *pool)
     uint64_t growth = excess(reserved, pool->reserved);
     device_credit(device, excess(pool->reserved, reserved));
     pool->reserved = reserved;
-    pool->gap = min_u64(max_u64(pool->gap, growth), excess(reserved, pool->used));
     if (growth)
         STORE(device->pool_granule,
               min_u64(device->pool_granule ?: LIKELY_GRANULE, growth & -growth));
@@ -145,11 +143,17 @@ void pools_trim(struct device *device, bool wait)
     pthread_mutex_unlock(&device->pool_lock);
 }
 
-/* If so, keeps the pools locked, or another thread could take the gap first. */
-static bool fits_in_gap(const struct request *request)
+static uint64_t span_of(uint64_t size)
+{
+    return round_up(size, NATIVE_ALIGNMENT);
+}
+
+/* If so, keeps the pools locked, or another thread could take the room first. */
+static bool fits_in_slack(const struct request *request)
 {
     pthread_mutex_lock(&request->device->pool_lock);
-    bool fits = request->size <= pool_at(request->device, request->pool)->gap;
+    const struct pool *pool = pool_at(request->device, request->pool);
+    bool fits = span_of(request->size) <= excess(pool->reserved, pool->used);
     if (!fits)
         pthread_mutex_unlock(&request->device->pool_lock);
     return fits;
@@ -163,8 +167,7 @@ static bool keep_and_unlock(struct request *request, CUdeviceptr address)
         .entry.key = address, .size = request->size, .run = request->pool, .kind = KIND_STREAM};
     struct pool *pool = pool_at(device, request->pool);
     bool kept = request_settle(request, measure_locked(device, pool));
-    pool->gap = excess(pool->gap, block.size);
-    pool->used += block.size;
+    pool->used += span_of(block.size);
     count_slack_locked(device);
     blocks_forget_stale_locked(device, address);
     kept = kept && blocks_add_locked(device, &block, request->stack);
@@ -184,7 +187,7 @@ static CUresult ask_driver(CUdeviceptr *address, size_t size, const CUmemoryPool
 static CUresult ask_and_lock(const struct request *request, CUdeviceptr *address,
                              const CUmemoryPool *pool, CUstream stream)
 {
-    if (request->charged) /* otherwise fits_in_gap has */
+    if (request->charged) /* otherwise fits_in_slack has */
         pthread_mutex_lock(&request->device->pool_lock);
     CUresult result = ask_driver(address, request->size, pool, stream);
     if (result)
@@ -200,7 +203,7 @@ CUresult pools_alloc(CUdeviceptr *address, size_t size, const CUmemoryPool *pool
     CUmemoryPool handle = pool ? *pool : NULL;
     if (context && !pool)
         driver.cuDeviceGetMemPool(&handle, context->device->number);
-    struct request request = {.size = size, .kind = KIND_STREAM, .may_fit = fits_in_gap};
+    struct request request = {.size = size, .kind = KIND_STREAM, .may_fit = fits_in_slack};
     request.device = context && handle ? owner_of(handle, context->device, &request.pool) : NULL;
     if (!request.device)
         return ask_driver(address, size, pool, stream);
@@ -223,8 +226,7 @@ void pools_freed(struct device *device, uint32_t number, uint64_t size)
 {
     pthread_mutex_lock(&device->pool_lock);
     struct pool *pool = pool_at(device, number);
-    pool->used -= size;
-    pool->gap = max_u64(pool->gap, size);
+    pool->used -= span_of(size);
     if (!pool->handle)
         measure_locked(device, pool);
     count_slack_locked(device);

@@ -125,6 +125,21 @@ def test_small_blocks_can_use_the_whole_limit(machine, mode):
     assert stats["peak_bytes"] == 16 * MIB
 
 
+def refill_a_pool():
+    start()
+    blocks = [out(cu.cuMemAllocAsync, MIB - 100, 0) for _ in range(32)]
+    for block in blocks[::2]:
+        cu.cuMemFreeAsync(block, 0)
+    results = [code.cuMemAllocAsync(words(0), MIB - 100, 0) for _ in range(17)]
+    assert results == [0] * 16 + [OUT_OF_MEMORY]
+    assert code.cuMemAllocAsync(words(0), 100, 0) == OUT_OF_MEMORY
+
+
+def test_all_that_was_freed_in_a_pool_at_the_limit_can_be_had_again(machine):
+    stats = machine.stats(*job(refill_a_pool), GPUCAP_LIMIT="32M", GPUCAP_MODE="watch", **EXACT)
+    assert stats["peak_bytes"] == 32 * MIB
+
+
 def release_early():
     start()
     room = memory()[0]
