@@ -33,6 +33,23 @@ uint64_t blocks_cost_locked(struct device *device, uint64_t address, uint64_t si
     return map_find(&device->pages, address / NATIVE_PAGE) ? 0 : NATIVE_PAGE;
 }
 
+static void open_gap(struct gaps *gaps, uint64_t size)
+{
+    uint32_t bytes = (uint32_t)round_up(size, NATIVE_ALIGNMENT);
+    if (bytes > gaps->bytes)
+        *gaps = (struct gaps){bytes, 1};
+    else
+        gaps->count += bytes == gaps->bytes;
+}
+
+void blocks_fill_gap(struct gaps *gaps, uint64_t size)
+{
+    if (gaps->count > 1 && size <= gaps->bytes)
+        gaps->count--;
+    else
+        *gaps = (struct gaps){(uint32_t)excess(gaps->bytes, round_up(size, NATIVE_ALIGNMENT)), 1};
+}
+
 static bool enter_page(struct device *device, const struct block *block)
 {
     struct context *context = context_at(block->context);
@@ -42,10 +59,10 @@ static bool enter_page(struct device *device, const struct block *block)
         page = map_insert(&device->pages, key);
         if (!page)
             return false;
-        context->page_gap = NATIVE_PAGE;
+        open_gap(&context->gaps, NATIVE_PAGE);
     }
     page->blocks++;
-    context->page_gap = excess(context->page_gap, round_up(block->size, NATIVE_ALIGNMENT));
+    blocks_fill_gap(&context->gaps, block->size);
     return true;
 }
 
@@ -55,11 +72,11 @@ static uint64_t leave_page(struct context *context, uint64_t address, uint64_t s
     struct map *pages = &context->device->pages;
     struct page *page = map_find(pages, address / NATIVE_PAGE);
     if (--page->blocks) {
-        context->page_gap = max_u64(context->page_gap, round_up(size, NATIVE_ALIGNMENT));
+        open_gap(&context->gaps, size);
         return 0;
     }
     map_remove(pages, page);
-    context->page_gap = 0;
+    context->gaps = (struct gaps){0};
     return NATIVE_PAGE;
 }
 

@@ -45,6 +45,9 @@ enum { NATIVE_ALIGNMENT = 512 };
 
 bool blocks_share_pages(uint64_t size, enum kind kind);
 
+/* The driver has put such a block wherever it liked. */
+void blocks_fill_gap(struct gaps *gaps, uint64_t size);
+
 /* For a block that shares no page. Pools are charged for what they reserve, not by the block. */
 uint64_t blocks_own_cost(uint64_t size, enum kind kind);
 

@@ -114,7 +114,8 @@ static struct context *enter(struct device *device, CUcontext handle, uint64_t i
     context->id = id;
     context->primary = primary;
     context->poisoned = context->vacant = false;
-    context->reserve = context->returned = context->page_gap = context->granted = 0;
+    context->reserve = context->returned = context->granted = 0;
+    context->gaps = (struct gaps){0};
     STORE(context->peer_count, 0);
     STORE(context->generation, context->generation + 1); /* publishes the fields above */
     device_unlock(device);

@@ -36,6 +36,11 @@ struct context_ref {
     uint64_t generation;
 };
 
+/* What is known to be free in the driver's shared pages: so many pieces of at least this size. */
+struct gaps {
+    uint32_t bytes, count;
+};
+
 /* A slot is reused once its context has died, and never unmapped. */
 struct context {
     struct device *device;
@@ -60,7 +65,7 @@ struct context {
     uint64_t least_idle;   /* since the reserve last decayed, */
     uint64_t serials_seen; /* when the device had made this many blocks */
 
-    uint64_t page_gap; /* this much is known to be free in one of the driver's shared pages */
+    struct gaps gaps;
 
     uint32_t captures;      /* open ones that began here */
     uint64_t joined_serial; /* captures up to this one may have spread here */

@@ -7,12 +7,13 @@
 /* What devices are seen to use; the charge is corrected once the driver has chosen. */
 enum { LIKELY_PITCH = 512 };
 
-/* Claims that much of the gap, so that no other thread counts on it too. */
+/* Claims a gap, so that no other thread counts on it too. */
 static bool fits_in_page(const struct request *request)
 {
     device_lock(request->device);
-    bool fits = request->size <= request->context->page_gap;
-    request->context->page_gap -= fits ? round_up(request->size, NATIVE_ALIGNMENT) : 0;
+    bool fits = request->size <= request->context->gaps.bytes;
+    if (fits)
+        blocks_fill_gap(&request->context->gaps, request->size);
     device_unlock(request->device);
     return fits;
 }
@@ -48,11 +49,13 @@ static bool enter(struct request *request, struct context *context, uint64_t key
         .entry.key = key, .size = request->size, .context = context->index, .kind = request->kind};
     device_lock(device);
     blocks_forget_stale_locked(device, key);
-    if (request->may_fit && !request->charged) /* entering the block takes it again */
-        context->page_gap += round_up(block.size, NATIVE_ALIGNMENT);
+    bool claimed = request->may_fit && !request->charged;
+    struct gaps gaps = context->gaps;
     bool entered =
         request_settle(request, blocks_cost_locked(device, key, block.size, block.kind)) &&
         blocks_add_locked(device, &block, request->stack);
+    if (claimed) /* entering the block has filled its gap a second time */
+        context->gaps = gaps;
     device_unlock(device);
     return entered;
 }

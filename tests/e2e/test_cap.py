@@ -114,8 +114,9 @@ def fill_with_small_blocks():
     start()
     blocks = [alloc(MIB // 2) for _ in range(32)]
     assert try_alloc(512) == OUT_OF_MEMORY
-    free(blocks.pop(5))
-    assert try_alloc(MIB // 2) == 0
+    for block in blocks[::2]:
+        free(block)
+    assert [try_alloc(MIB // 2) for _ in range(17)] == [0] * 16 + [OUT_OF_MEMORY]
 
 
 @pytest.mark.parametrize("mode", MODES)
