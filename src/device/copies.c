@@ -3,20 +3,23 @@
 #include "device/backing.h"
 #include "device/context.h"
 #include "device/ipc.h"
+#include "device/peers.h"
 
 struct end {
     CUcontext context; /* NULL unless it is device memory that belongs to a context */
     int device;
-    bool ours;
+    bool ours, imported;
 };
 
 static struct end our_end(CUdeviceptr address)
 {
     struct view view;
     struct context *context = backing_owner(address);
-    if (!context && ipc_find(address, &view, 0, 0) == POINTER_LIVE)
+    bool imported = !context && ipc_find(address, &view, 0, 0) == POINTER_LIVE;
+    if (imported)
         context = view.context;
-    return context ? (struct end){context->handle, context->device->number, true} : (struct end){0};
+    return context ? (struct end){context->handle, context->device->number, true, imported}
+                   : (struct end){0};
 }
 
 static struct end driver_end(CUdeviceptr address)
@@ -33,6 +36,15 @@ static struct end driver_end(CUdeviceptr address)
     return end;
 }
 
+/* Peer access is not extended to what we import. */
+static bool reaches(const struct context *current, struct end end)
+{
+    if (end.device == current->device->number)
+        return true;
+    struct context *owner = end.imported ? NULL : context_of(end.context);
+    return owner && peers_include(owner, current);
+}
+
 bool copies_cross(CUdeviceptr to, CUdeviceptr from, CUcontext contexts[2])
 {
     if (likely(process.device_count == 1))
@@ -46,7 +58,7 @@ bool copies_cross(CUdeviceptr to, CUdeviceptr from, CUcontext contexts[2])
     contexts[0] = target.context;
     contexts[1] = source.context;
     return target.context && source.context &&
-           (target.device != source.device || target.device != current->device->number);
+           !(reaches(current, target) && reaches(current, source));
 }
 
 static bool is_linear(CUmemorytype type)

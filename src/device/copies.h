@@ -1,6 +1,7 @@
 /*
  * A plain copy between two devices works on the driver's memory with no peer access, but not on
- * virtual memory. So one that touches our chunks from another device becomes a peer copy.
+ * virtual memory. So one that touches our chunks from another device becomes a peer copy,
+ * unless there is such access: a graph can capture a plain copy, but reportedly not a peer copy.
  */
 #pragma once
 

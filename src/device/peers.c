@@ -51,6 +51,16 @@ CUresult peers_disable(CUcontext peer)
     return result;
 }
 
+bool peers_include(struct context *owner, const struct context *user)
+{
+    bool found = false;
+    device_lock(owner->device);
+    for (uint32_t i = 0; i < owner->peer_count; i++)
+        found |= owner->peers[i].context == user && context_ref_lives(owner->peers[i]);
+    device_unlock(owner->device);
+    return found;
+}
+
 void peers_review(void)
 {
     each_device (device)

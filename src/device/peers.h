@@ -6,5 +6,8 @@
 CUresult peers_enable(CUcontext peer, unsigned flags);
 CUresult peers_disable(CUcontext peer);
 
+/* Whether `user` has been given access to the memory of `owner`. */
+bool peers_include(struct context *owner, const struct context *user);
+
 /* After a context has died: withdraws the access that only it needed. */
 void peers_review(void);

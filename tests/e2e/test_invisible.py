@@ -218,6 +218,30 @@ def test_plain_copies_cross_devices_without_peer_access(machine, setting, two):
     machine.run(*job(copy_across), **setting, **two)
 
 
+def copy_with_access():
+    owner = start(1)
+    far = alloc(8 * MIB)
+    start(0)
+    near, stream = alloc(512), new_stream()
+    write(near, 7)
+    cu.cuCtxEnablePeerAccess(owner, 0)
+    cu.cuStreamBeginCapture_v2(stream, GLOBAL)
+    cu.cuMemcpyAsync(far, near, 4, stream)
+    graph = out(cu.cuGraphInstantiateWithFlags, last_out(cu.cuStreamEndCapture, stream), 0)
+    cu.cuGraphLaunch(graph, stream)
+    cu.cuStreamSynchronize(stream)
+    assert read(far) == 7
+
+
+@settings()
+def test_with_peer_access_a_copy_stays_plain_and_can_be_captured(machine, setting, two):
+    if REAL_GPU:
+        machine.run(*job(copy_with_access), **setting)
+    else:
+        calls = machine.stats(*job(copy_with_access), **setting, **two)["calls"]
+        assert "cuMemcpyPeerAsync" not in calls
+
+
 def describe_pointers():
     context = start()
     for block in [alloc(4 * MIB) for _ in range(4)]:
