@@ -27,19 +27,20 @@ static _Noreturn void give_up(void)
     _exit(2);
 }
 
-static void read_settings(void)
+static void read_settings(struct options *options)
 {
-    if (options_read(&process.options))
+    if (options_read(options))
         give_up();
 }
 
-const struct options *process_settings(void)
+const struct options *process_settings(struct options *early)
 {
     pthread_mutex_lock(&start_lock);
-    if (process.state == PROCESS_NEW)
-        read_settings();
+    bool started = process.state != PROCESS_NEW;
+    if (!started)
+        read_settings(early);
     pthread_mutex_unlock(&start_lock);
-    return &process.options;
+    return started ? &process.options : early;
 }
 
 static void join_ledger(const struct trace_header *identity)
@@ -115,9 +116,8 @@ static void at_exit(int status, void *unused)
 
 static void start_locked(int device_count)
 {
-
     struct trace_header identity = {0};
-    read_settings();
+    read_settings(&process.options);
     options_warn_unknown();
     process.pid = getpid();
     process.pytorch = is_loaded("libc10_cuda.so");

@@ -30,8 +30,8 @@ static inline bool process_is_running(void)
 /* Starts, if the program has initialised CUDA. A bad setting ends the process with status 2. */
 bool process_start(void);
 
-/* The settings, for a process that may not have started. A bad one ends it likewise. */
-const struct options *process_settings(void);
+/* The settings. Before the start they are read into `early`, and a bad one ends it likewise. */
+const struct options *process_settings(struct options *early);
 
 /* Marks the trace's clean end and reports an open refusal. Safe in a forked or vforked child. */
 void process_exit(int status);

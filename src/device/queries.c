@@ -116,7 +116,8 @@ static struct device *device_with(const uint8_t uuid[UUID_BYTES])
 bool queries_card(void *handle, struct room *room)
 {
     struct card card;
-    const struct options *options = process_settings();
+    struct options early;
+    const struct options *options = process_settings(&early);
     bool concerned = process_is_running() || options->limits.count || *options->group;
     if (!concerned || !cards_by_handle(handle, &card))
         return false;

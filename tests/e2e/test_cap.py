@@ -330,6 +330,28 @@ def test_a_numbered_limit_on_mixed_cards_asks_for_uuids(machine):
     assert done.stderr.count("GPU-<uuid>") == 1
 
 
+def ask_nvml_from_threads():
+    nvml.nvmlInit_v2()
+    card, seen = last_out(nvml.nvmlDeviceGetHandleByIndex_v2, 0), set()
+
+    def ask():
+        figures = words(0, 0, 0)
+        for _ in range(10000):
+            nvml.nvmlDeviceGetMemoryInfo(card, figures)
+            seen.add(figures[0])
+
+    threads = [threading.Thread(target=ask) for _ in range(4)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert seen == {2 * GIB}
+
+
+def test_threads_that_ask_nvml_before_cuda_starts_all_see_the_limit(machine):
+    machine.run(*job(ask_nvml_from_threads), GPUCAP_LIMIT="2G")
+
+
 def print_total():
     print("before")
     start()
