@@ -36,7 +36,7 @@ static struct end driver_end(CUdeviceptr address)
     return end;
 }
 
-/* Peer access is not extended to what we import. */
+/* An import may lie on a third device, so peer access says nothing of it. */
 static bool reaches(const struct context *current, struct end end)
 {
     if (end.device == current->device->number)

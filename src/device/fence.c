@@ -120,22 +120,26 @@ static uint32_t users_of(struct context_ref owner, struct context_ref users[MAX_
     return count + 1;
 }
 
+CUresult fence_with_peers(struct context_ref owner)
+{
+    struct context_ref users[MAX_DEVICES + 1];
+    CUresult result = CUDA_SUCCESS;
+    RELAXED;
+    for (uint32_t i = 0, count = users_of(owner, users); i < count; i++) {
+        CUresult one = reach(users[i], NULL);
+        /* A peer's fault is for the peer to report, and has ended its work. */
+        if (one && (!i || !driver_is_fatal(one)) && (!result || result == CAPTURE_OPEN))
+            result = one;
+    }
+    return result;
+}
+
 /* Waits for every context that it may, and frees the blocks that were waiting for just that. */
 static CUresult fence_and_lock(struct context_ref owner)
 {
     struct context *context = owner.context;
-    struct context_ref users[MAX_DEVICES + 1];
     uint64_t ticket = LOAD(context->tickets);
-    CUresult result = CUDA_SUCCESS;
-    {
-        RELAXED;
-        for (uint32_t i = 0, count = users_of(owner, users); i < count; i++) {
-            CUresult one = reach(users[i], NULL);
-            /* A peer's fault is for the peer to report, and has ended its work. */
-            if (one && (!i || !driver_is_fatal(one)) && (!result || result == CAPTURE_OPEN))
-                result = one;
-        }
-    }
+    CUresult result = fence_with_peers(owner);
     device_lock(context->device);
     for (const struct held *held; !result && context_ref_lives(owner) &&
                                   (held = queue_front(&context->unfenced)) &&

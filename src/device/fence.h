@@ -38,7 +38,8 @@ void fence_bury(struct context *context);
 /* Waits for one context's work. Fails without harm if a capture is open there. */
 CUresult fence_context(struct context_ref ref);
 
-/* As above, for each of the device's contexts. */
+/* As above: for the context and its peers, or for each of the device's contexts. */
+CUresult fence_with_peers(struct context_ref owner);
 void fence_device(struct device *device);
 
 /* Records an event that stands for a context's wait. Leaves `*event` alone if it has died. */

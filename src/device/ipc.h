@@ -17,8 +17,14 @@ bool ipc_is_ours(const CUipcMemHandle *handle);
 CUresult ipc_open(CUdeviceptr *address, const CUipcMemHandle *handle, unsigned flags);
 CUresult ipc_close(CUdeviceptr address);
 
+/* Whether this process has imported anything. */
+bool ipc_any(void);
+
 /* As pointers_find, among the imported blocks. */
 enum whose ipc_find(uint64_t address, struct view *view, uint8_t set, uint8_t clear);
+
+/* Opens what the context has imported to the devices that it grants. The caller has `grow`. */
+void ipc_grant(const struct context *context);
 
 /* Unmaps what a dead context had imported. */
 void ipc_bury(const struct context *context);

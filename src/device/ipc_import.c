@@ -54,9 +54,14 @@ static struct import *find_locked(uint64_t address)
     return index < imports.count && import_at(index)->start <= address ? import_at(index) : NULL;
 }
 
+bool ipc_any(void)
+{
+    return LOAD(imports.count);
+}
+
 enum whose ipc_find(uint64_t address, struct view *view, uint8_t set, uint8_t clear)
 {
-    if (likely(!LOAD(imports.count)))
+    if (likely(!ipc_any()))
         return POINTER_FOREIGN;
     pthread_mutex_lock(&imports.lock);
     struct import *import = find_locked(address);
@@ -188,6 +193,15 @@ static bool insert(const struct import *import)
     return room;
 }
 
+/* One at a time, since the memory may lie on a third device that some peer cannot reach. */
+static void grant(const struct import *import)
+{
+    RELAXED;
+    for (uint64_t devices = import->view.context->granted; devices; devices &= devices - 1)
+        backing_set_access(import->start, import->span, devices & -devices,
+                           CU_MEM_ACCESS_FLAGS_PROT_READWRITE);
+}
+
 static CUresult open_anew(struct context *context, const struct ipc_handle *handle,
                           CUdeviceptr *address)
 {
@@ -210,6 +224,9 @@ static CUresult open_anew(struct context *context, const struct ipc_handle *hand
         unmap(&import);
         return CUDA_ERROR_OUT_OF_MEMORY;
     }
+    pthread_mutex_lock(&device->grow);
+    grant(&import);
+    pthread_mutex_unlock(&device->grow);
     *address = import.view.base;
     return CUDA_SUCCESS;
 }
@@ -275,7 +292,7 @@ static void discard(uint64_t start, uint64_t serial)
 /* Unmapping does not wait for the kernels that still use the block. */
 static void finish_closing(const struct import *closed)
 {
-    if (fence_context(closed->owner) != CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED)
+    if (fence_with_peers(closed->owner) != CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED)
         discard(closed->start, closed->view.serial);
 }
 
@@ -301,6 +318,13 @@ static bool next_after(uint64_t address, struct import *copy)
         *copy = *import_at(index);
     pthread_mutex_unlock(&imports.lock);
     return found;
+}
+
+void ipc_grant(const struct context *context)
+{
+    for (struct import import = {0}; next_after(import.start + import.span, &import);)
+        if (import.view.context == context && import.opens)
+            grant(&import);
 }
 
 void ipc_bury(const struct context *context)

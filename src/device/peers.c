@@ -3,6 +3,7 @@
 #include "device/backing.h"
 #include "device/context.h"
 #include "device/fence.h"
+#include "device/ipc.h"
 
 /* Drops the dead and `leaver` from the owner's peers, adds `joiner`, and grants accordingly. */
 static CUresult revise(struct context *owner, struct context *joiner, const struct context *leaver)
@@ -23,6 +24,8 @@ static CUresult revise(struct context *owner, struct context *joiner, const stru
         devices |= UINT64_C(1) << owner->peers[i].context->device->number;
     device_unlock(device);
     CUresult result = backing_grant(owner, devices & ~(UINT64_C(1) << device->number));
+    if (joiner)
+        ipc_grant(owner);
     pthread_mutex_unlock(&device->grow);
     return full ? CUDA_ERROR_TOO_MANY_PEERS : result;
 }
@@ -45,7 +48,7 @@ CUresult peers_disable(CUcontext peer)
     struct context *owner = result ? NULL : context_of(peer),
                    *user = owner ? context_current() : NULL;
     /* Later frees will not wait for this context, so what it has queued must be done first. */
-    if (user && (!LOAD(owner->heap) ||
+    if (user && ((!LOAD(owner->heap) && !ipc_any()) ||
                  fence_context(context_ref(user)) != CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED))
         revise(owner, NULL, user);
     return result;

@@ -119,3 +119,28 @@ def import_on_another_device():
 @simulated
 def test_the_owner_is_known_by_uuid_and_an_import_dies_with_its_context(machine):
     machine.run(*job(import_on_another_device), GPUSIM_DEVICES="8G,8G", **CACHE)
+
+
+def use_imports_from_a_peer():
+    exporter = Process()
+    handles = exporter("start(0) and [export(alloc(8 * MIB)) for _ in range(2)]")
+    importer = start(0)
+    blocks = [open_handle(handles[0])[1]]
+    peer, slow_write, stream = start(1), load_kernel(), new_stream()
+    cu.cuCtxEnablePeerAccess(importer, 0)
+    cu.cuCtxSetCurrent(importer)
+    blocks.append(open_handle(handles[1])[1])
+    cu.cuCtxSetCurrent(peer)
+    for block in blocks:
+        slow_write(block, 9, stream)
+    cu.cuStreamSynchronize(stream)
+    assert [read(block) for block in blocks] == [9, 9]
+    slow_write(blocks[0], 1, stream)
+    cu.cuCtxSetCurrent(importer)
+    cu.cuIpcCloseMemHandle(blocks[0])
+    cu.cuStreamSynchronize(stream)
+
+
+@pytest.mark.parametrize("mode", ["watch", "cache"])
+def test_peer_access_covers_past_and_future_imports_and_close_waits_for_it(machine, mode):
+    machine.run(*job(use_imports_from_a_peer), GPUCAP_MODE=mode, GPUSIM_DEVICES="8G,8G")
