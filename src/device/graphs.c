@@ -66,9 +66,10 @@ static struct exec survey(CUgraph graph)
 CUresult graphs_instantiated(const CUgraphExec *handle, CUgraph graph, CUresult result)
 {
     struct exec surveyed = result ? (struct exec){0} : survey(graph);
+    if (!result)
+        graphs_forget(*handle); /* its last owner may have died with a context */
     if (!surveyed.need)
         return result;
-    graphs_forget(*handle);
     pthread_mutex_lock(&execs.lock);
     struct exec *exec = map_insert(&execs.map, (uintptr_t)*handle);
     if (exec) {
@@ -89,19 +90,20 @@ void graphs_forget(CUgraphExec handle)
     pthread_mutex_unlock(&execs.lock);
 }
 
-static uint64_t attribute(const struct device *device, CUgraphMem_attribute which)
+static uint64_t attribute(const struct device *device, CUgraphMem_attribute which, uint64_t unknown)
 {
     cuuint64_t bytes;
     RELAXED;
-    return driver.cuDeviceGetGraphMemAttribute(device->number, which, &bytes) ? 0 : bytes;
+    return driver.cuDeviceGetGraphMemAttribute(device->number, which, &bytes) ? unknown : bytes;
 }
 
 /* The launch's cost, given what the driver holds now. Trimming for it raises it. */
 static uint64_t shortfall(const struct request *request, bool launched)
 {
-    uint64_t ready = attribute(request->device, CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT);
+    uint64_t ready = attribute(request->device, CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT, 0);
     if (!launched)
-        ready = excess(ready, attribute(request->device, CU_GRAPH_MEM_ATTR_USED_MEM_CURRENT));
+        ready =
+            excess(ready, attribute(request->device, CU_GRAPH_MEM_ATTR_USED_MEM_CURRENT, ready));
     return round_up(excess(request->size, ready), NATIVE_PAGE);
 }
 
@@ -137,8 +139,9 @@ static void account(struct device *device, struct request *request)
 {
     pthread_mutex_lock(&device->pool_lock);
     device->has_graphs |= request != NULL;
-    uint64_t bytes =
-        device->has_graphs ? attribute(device, CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT) : 0;
+    uint64_t bytes = device->has_graphs ? attribute(device, CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT,
+                                                    device->graph_bytes)
+                                        : 0;
     if (request)
         request_settle(request, excess(bytes, device->graph_bytes));
     else

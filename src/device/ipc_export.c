@@ -63,8 +63,9 @@ static bool export_batch(const struct ipc_handle *asked, uint64_t *at, struct ip
     pthread_mutex_lock(&context->device->grow);
     uint64_t end = is_exported(asked, &view) ? view.base + view.size : 0;
     while (*at < end && batch->count < IPC_BATCH && heap_chunk_at(context->heap, *at, &chunk) &&
-           !driver.cuMemExportToShareableHandle(&fds[batch->count], chunk.handle,
-                                                CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0)) {
+           !IN_CONTEXT(context->handle, driver.cuMemExportToShareableHandle(
+                                            &fds[batch->count], chunk.handle,
+                                            CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0))) {
         fcntl(fds[batch->count], F_SETFD, FD_CLOEXEC);
         batch->sizes[batch->count++] = chunk.bytes;
         *at = chunk.address + chunk.bytes;

@@ -40,7 +40,7 @@ static uint32_t enter(struct device *device, CUmemoryPool handle)
     pthread_mutex_lock(&device->pool_lock);
     for (uint32_t number = 1; number <= device->pool_count; number++) {
         const struct pool *pool = pool_at(device, number);
-        if (pool->handle == handle || (!found && !pool->handle && !pool->used))
+        if (pool->handle == handle || (!found && !pool->handle && !pool->used && !pool->reserved))
             found = number;
     }
     if (!found && !array_reserve(&device->pools, (device->pool_count + 1) * sizeof(struct pool)))
@@ -79,9 +79,9 @@ static struct device *owner_of(CUmemoryPool handle, struct device *likeliest, ui
 /* Asks the driver, credits what the pool has given back, and returns what it has taken. */
 static uint64_t measure_locked(struct device *device, struct pool *pool)
 {
-    cuuint64_t reserved = pool->used ? pool->reserved : 0;
+    cuuint64_t reserved;
     RELAXED;
-    if (pool->handle &&
+    if (!pool->handle ||
         driver.cuMemPoolGetAttribute(pool->handle, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, &reserved))
         return 0;
     uint64_t growth = excess(reserved, pool->reserved);
@@ -222,17 +222,31 @@ CUresult pools_alloc(CUdeviceptr *address, size_t size, const CUmemoryPool *pool
     return request_refuse(&request);
 }
 
+/* A destroyed pool's memory goes once its last block has, and the queued frees are done. */
+static void unlock_and_retire(struct device *device, struct pool *pool)
+{
+    uint64_t bytes = pool->handle || pool->used ? 0 : pool->reserved;
+    pool->reserved -= bytes;
+    count_slack_locked(device);
+    device_remark_locked(device);
+    device_unlock(device);
+    pthread_mutex_unlock(&device->pool_lock);
+    struct context *context = bytes ? context_current() : NULL;
+    if (context && context->device == device &&
+        !fence_free_later((struct freed){context_ref(context), bytes, 0, KIND_VIRTUAL, 0})) {
+        cache_settle_and_unlock(context);
+    } else if (bytes) {
+        fence_device(device);
+        device_credit(device, bytes);
+    }
+}
+
 void pools_freed(struct device *device, uint32_t number, uint64_t size)
 {
     pthread_mutex_lock(&device->pool_lock);
     struct pool *pool = pool_at(device, number);
     pool->used -= span_of(size);
-    if (!pool->handle)
-        measure_locked(device, pool);
-    count_slack_locked(device);
-    device_remark_locked(device);
-    device_unlock(device);
-    pthread_mutex_unlock(&device->pool_lock);
+    unlock_and_retire(device, pool);
     cache_offer(device);
 }
 
@@ -261,10 +275,11 @@ CUresult pools_destroy(CUmemoryPool handle)
     if (!device)
         return driver.cuMemPoolDestroy(handle);
     pthread_mutex_lock(&device->pool_lock);
+    driver.cuMemPoolTrimTo(handle, 0);
+    refresh_locked(device);
     CUresult result = driver.cuMemPoolDestroy(handle);
     if (!result)
         pool_at(device, number)->handle = NULL;
-    refresh_locked(device);
-    pthread_mutex_unlock(&device->pool_lock);
+    unlock_and_retire(device, pool_at(device, number));
     return result;
 }

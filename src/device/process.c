@@ -18,6 +18,8 @@
 
 struct process process;
 
+enum { OLDEST_DRIVER = 11040 };
+
 static pthread_mutex_t start_lock = PTHREAD_MUTEX_INITIALIZER;
 
 /* Not exit: its handlers would call into a CUDA runtime that is half initialised. */
@@ -103,7 +105,7 @@ static bool is_loaded(const char *library)
 /* The child has our tables but not our threads, and the driver refuses it everything. */
 static void stand_aside(void)
 {
-    STORE(process.state, PROCESS_FORKED);
+    STORE(process.state, PROCESS_ASIDE);
     pthread_mutex_init(&start_lock, NULL);
     ipc_after_fork();
 }
@@ -119,13 +121,22 @@ static void start_locked(int device_count)
     struct trace_header identity = {0};
     read_settings(&process.options);
     options_warn_unknown();
+    int version = driver_check_version();
+    if (version < OLDEST_DRIVER) {
+        log_error("this driver is for CUDA %d.%d, and gpucap needs 11.4 or later", version / 1000,
+                  version % 1000 / 10);
+        if (process.options.limits.count || *process.options.group)
+            give_up();
+        STORE(process.state, PROCESS_ASIDE);
+        return;
+    }
     process.pid = getpid();
     process.pytorch = is_loaded("libc10_cuda.so");
     pthread_atfork(NULL, NULL, stand_aside);
     identity_describe(&identity);
     join_ledger(&identity);
     open_devices(device_count);
-    trace_file_open(&process.options, driver_check_version());
+    trace_file_open(&process.options, version);
     stack_start(trace_file_path() ? process.options.stacks : STACKS_OFF);
     surroundings_start();
     mode_choose();
@@ -137,14 +148,14 @@ static void start_locked(int device_count)
 bool process_start(void)
 {
     int count, saved = errno;
-    if (LOAD(process.state) == PROCESS_FORKED || driver.cuDeviceGetCount(&count))
+    if (LOAD(process.state) == PROCESS_ASIDE || driver.cuDeviceGetCount(&count))
         return false;
     pthread_mutex_lock(&start_lock);
     if (process.state == PROCESS_NEW)
         start_locked(count);
     pthread_mutex_unlock(&start_lock);
     errno = saved;
-    return true;
+    return process_is_running();
 }
 
 static void describe_refusal(int number, const struct trace_moment *failure)

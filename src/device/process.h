@@ -6,7 +6,7 @@
 
 #include "cap/ledger.h"
 
-enum process_state { PROCESS_NEW, PROCESS_RUNNING, PROCESS_FORKED };
+enum process_state { PROCESS_NEW, PROCESS_RUNNING, PROCESS_ASIDE };
 
 struct process {
     enum process_state state;

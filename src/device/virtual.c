@@ -18,7 +18,7 @@ struct reference {
     uint64_t count; /* of a handle, its retains; of a mapping, its bytes */
 };
 
-/* The lock is held across the driver's call, so that the tables change in the driver's order. */
+/* The lock is held across a release, after which the driver may give the handle to another. */
 static struct {
     pthread_mutex_t lock;
     struct map chunks, handles, mappings;
@@ -131,11 +131,11 @@ CUresult virtual_retain(CUmemGenericAllocationHandle *handle, void *address)
     return result;
 }
 
-static CUresult map_once(CUdeviceptr address, size_t size, size_t offset,
-                         CUmemGenericAllocationHandle handle, unsigned long long flags)
+CUresult virtual_map(CUdeviceptr address, size_t size, size_t offset,
+                     CUmemGenericAllocationHandle handle, unsigned long long flags)
 {
+    CUresult result = RETRY(driver.cuMemMap(address, size, offset, handle, flags));
     pthread_mutex_lock(&own.lock);
-    CUresult result = driver.cuMemMap(address, size, offset, handle, flags);
     const struct reference *known = map_find(&own.handles, handle);
     if (!result)
         refer_locked(&own.mappings, address, known ? known->chunk : 0, size);
@@ -143,17 +143,11 @@ static CUresult map_once(CUdeviceptr address, size_t size, size_t offset,
     return result;
 }
 
-CUresult virtual_map(CUdeviceptr address, size_t size, size_t offset,
-                     CUmemGenericAllocationHandle handle, unsigned long long flags)
-{
-    return RETRY(map_once(address, size, offset, handle, flags));
-}
-
 CUresult virtual_unmap(CUdeviceptr address, size_t size)
 {
     enum { SMALLEST_MAPPING = 64 * 1024 };
-    pthread_mutex_lock(&own.lock);
     CUresult result = driver.cuMemUnmap(address, size);
+    pthread_mutex_lock(&own.lock);
     for (uint64_t at = address; !result && own.mappings.count && at - address < size;) {
         struct reference *mapping = map_find(&own.mappings, at);
         at += mapping ? mapping->count : SMALLEST_MAPPING;

@@ -225,21 +225,29 @@ static void launder(struct heap *heap, uint8_t but)
     }
 }
 
-/* Longest first, among the runs that are long enough to hold a chunk. */
-static uint32_t find_idle(const struct heap *heap, const struct zone *zone)
+/* Seizes clean runs, longest first, until their idle chunks make up `*bytes`. Returns them chained.
+ */
+static uint32_t seize_idle(struct heap *heap, const struct zone *zone, uint64_t *bytes)
 {
     const struct bins *bins = bins_of(heap, zone, CLEAN);
-    uint32_t least = bin_of(1u << (zone->chunk_shift - UNIT_SHIFT));
-    for (uint32_t id = bins_longest(bins); id; id = bins_next(bins, &heap->runs, id)) {
-        const struct run *run = run_at(&heap->runs, id);
+    uint32_t least = bin_of(1u << (zone->chunk_shift - UNIT_SHIFT)), chain = 0, *last = &chain;
+    for (uint32_t id = bins_longest(bins), next; id && *bytes; id = next) {
+        struct run *run = run_at(&heap->runs, id);
         const struct range *range = &heap->ranges[run->range];
         if (bin_of(run->units) < least)
             break;
-        if (count_mapped(range, chunk_number(range, run->address, true),
-                         chunk_number(range, end_of(run), false)))
-            return id;
+        next = bins_next(bins, &heap->runs, id);
+        uint64_t idle = count_mapped(range, chunk_number(range, run->address, true),
+                                     chunk_number(range, end_of(run), false));
+        if (idle) {
+            seize(heap, zone, id);
+            *bytes = excess(*bytes, idle << zone->chunk_shift);
+            *last = id;
+            last = &run->next;
+        }
     }
-    return 0;
+    *last = 0;
+    return chain;
 }
 
 static bool is_mapped(const struct range *range, uint64_t chunk)
@@ -262,28 +270,29 @@ static int flip_chunk(struct heap *heap, const struct range *range, uint64_t chu
 }
 
 /* From the top down, since blocks are placed from the bottom up. */
-static int release(struct heap *heap, uint32_t id, uint64_t keep)
+static void release(struct heap *heap, uint32_t id, uint64_t keep)
 {
     struct run run = *run_at(&heap->runs, id);
     const struct range *range = &heap->ranges[run.range];
     uint64_t first = chunk_number(range, run.address, true);
     int code = 0;
-    seize(heap, range->zone, id);
     for (uint64_t chunk = chunk_number(range, end_of(&run), false);
          chunk-- > first && !code && heap->mapped > keep;)
         code = is_mapped(range, chunk) ? flip_chunk(heap, range, chunk) : 0;
     settle(heap, id);
-    return code;
 }
 
 void packed_trim(struct heap *heap, uint64_t keep)
 {
     if (heap->mapped > keep)
         launder(heap, CLEAN);
-    while (heap->mapped > keep) {
-        uint32_t id = find_idle(heap, &heap->large) ?: find_idle(heap, &heap->small);
-        if (!id || release(heap, id, keep))
-            break;
+    for (int large = 1; large >= 0; large--) {
+        uint64_t bytes = excess(heap->mapped, keep);
+        for (uint32_t id = seize_idle(heap, large ? &heap->large : &heap->small, &bytes), next; id;
+             id = next) {
+            next = run_at(&heap->runs, id)->next;
+            release(heap, id, keep);
+        }
     }
 }
 

@@ -427,3 +427,35 @@ def ask_for_the_moon():
 
 def test_a_request_that_the_card_refuses_never_shows_as_held(machine):
     machine.run(*job(ask_for_the_moon), GPUCAP_MODE="cache")
+
+
+def destroy_a_busy_pool():
+    start()
+    stream, pool = new_stream(), out(cu.cuMemPoolCreate, ints(1, 0, 1, 0, length=22))
+    block = out(cu.cuMemAllocFromPoolAsync, 640 * MIB, pool, stream)
+    cu.cuMemsetD32Async(block, 1, 1, stream)
+    cu.cuMemFreeAsync(block, stream)
+    cu.cuMemPoolDestroy(pool)
+    alloc(GIB)
+
+
+def test_a_destroyed_pool_is_charged_until_its_queued_frees_are_done(machine):
+    stats = machine.stats(*job(destroy_a_busy_pool), GPUCAP_LIMIT="1G", **EXACT)
+    assert stats["peak_bytes"] == GIB
+
+
+def allocate_on_an_old_driver():
+    start()
+    free(alloc(GIB))
+
+
+@pytest.mark.parametrize("limit, status", [(None, 0), ("2G", 2)])
+def test_a_driver_that_is_too_old_ends_only_a_job_with_a_limit(machine, limit, status):
+    command = job(allocate_on_an_old_driver)
+    done = machine.run(*command, status=status, GPUSIM_DRIVER=11030, GPUCAP_LIMIT=limit)
+    assert "needs 11.4 or later" in done.stderr
+
+
+def test_a_driver_for_cuda_11_is_capped_in_watch_mode(machine):
+    machine.run(*job(refuse_and_go_on), GPUSIM_DRIVER=11080, GPUCAP_LIMIT="2G")
+    assert "older than CUDA 12" in machine.tool("report").stdout
