@@ -96,7 +96,8 @@ struct block {
     uint8_t flags;
 };
 
-struct __attribute__((aligned(128))) device {
+/* Aligned so that two devices never share a cache line. */
+struct __attribute__((aligned(64))) device {
     int number;
     struct cap cap;
     bool open;     /* the lane is */

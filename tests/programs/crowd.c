@@ -41,6 +41,7 @@ static pid_t start(uint64_t place, uint64_t seed)
 static void end(pid_t member)
 {
     int status;
+    CHECK(member > 0);
     kill(member, SIGKILL);
     CHECK(waitpid(member, &status, 0) == member && WIFSIGNALED(status) &&
           WTERMSIG(status) == SIGKILL);
@@ -48,9 +49,9 @@ static void end(pid_t member)
 
 int main(int count, char **words)
 {
-    CHECK(count == 3 && number(words[1]) <= MOST);
+    CHECK(count == 3 && number(words[1]) && number(words[1]) <= MOST);
     uint64_t members = number(words[1]), seed = 1;
-    pid_t pids[MOST];
+    pid_t pids[MOST] = {0};
     progress = mmap(NULL, MOST * sizeof(*progress), PROT_READ | PROT_WRITE,
                     MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     for (uint64_t place = 0; place < members; place++)
