@@ -96,8 +96,9 @@ struct block {
     uint8_t flags;
 };
 
-/* Aligned so that two devices never share a cache line. */
-struct __attribute__((aligned(64))) device {
+/* Aligned so that two devices never share a cache line, and grouped by lock rather than by size. */
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding) */
+struct __attribute__((aligned(128))) device {
     int number;
     struct cap cap;
     bool open;     /* the lane is */

@@ -249,6 +249,28 @@ def test_contexts_count_whatever_nvml_shows(machine, view):
     assert ("estimate" in machine.tool("report").stdout) == bool(view)
 
 
+def fill_the_card_beside(taken):
+    if taken:
+        neighbour = bare_process()
+        neighbour(f"start(), alloc({taken})")
+    start()
+    alloc(memory()[0])
+    sys.exit(try_alloc(100 * MIB))
+
+
+@pytest.mark.parametrize("taken", [0, 3 * GIB])
+@pytest.mark.parametrize("view", [None, "host-pids", "no-processes"])
+def test_a_process_never_takes_itself_for_a_neighbour(machine, view, taken):
+    machine.run(*job(fill_the_card_beside, taken), status=2, GPUSIM_DEVICES="8G", GPUSIM_NVML=view)
+    report = machine.report()
+    ledger = report["processes"][0]["devices"][0]["ledger"]
+    assert ledger["neighbours"] + ledger["unattributed"] == (taken and taken + 400 * MIB)
+    assert (ledger["context"], report["verdict"]["cause"] == "neighbour") == (
+        400 * MIB,
+        bool(taken),
+    )
+
+
 def load_modules():
     start()
     before = stats()["overhead"]
