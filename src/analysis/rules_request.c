@@ -97,7 +97,8 @@ bool rule_too_big(const struct evidence *evidence, struct finding *finding)
         return false;
     finding->bytes = sums->shortfall;
     say_arithmetic(sums, finding);
-    if (routine->steps)
+    /* One climb and fall may be only the setting up; it takes a second to show a loop. */
+    if (routine->steps >= 2)
         SAY(finding->summary, " Before that, about %s fitted, with up to %s live.",
             phrase_count(routine->steps, "step").text, SIZE(routine->swing.high));
     SAY(finding->summary, " The true need may be higher, since it stopped%s.",

@@ -41,6 +41,11 @@ def test_a_deep_model_is_too_big_though_its_floor_rises_with_each_layer(machine,
     assert causes(found) == ["too-big"]
 
 
+def test_building_the_model_is_no_step(machine):
+    found = verdict(machine, "model = Model(layers=20)\ntorch.empty(150)\nmodel(100)")
+    assert found["cause"] == "too-big" and "fitted" not in found["summary"]
+
+
 def test_the_card_is_named_when_it_was_the_bound(machine):
     found = verdict(machine, "[allocate(GIB) for _ in range(5)]", **NO_LIMIT)
     assert found["cause"] == "too-big"
