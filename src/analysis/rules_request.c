@@ -4,6 +4,7 @@
 #include "analysis/surroundings.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 /* So far beyond the card that no model wants it. */
 enum { ABSURD_FACTOR = 16 };
@@ -78,7 +79,10 @@ static void say_arithmetic(const struct sums *sums, struct finding *finding)
     }
     if (rest)
         SAY(finding->summary, " + %s for the rest", SIZE(rest));
-    SAY(finding->summary, " = %s, which is %s over.", SIZE(total), SIZE(sums->shortfall));
+    /* Once rounded, a total that is just over would read the same as the bound. */
+    if (strcmp(SIZE(total), SIZE(sums->room)) != 0)
+        SAY(finding->summary, " = %s, which", SIZE(total));
+    SAY(finding->summary, " is %s over.", SIZE(sums->shortfall));
 }
 
 static const char *ways_to_shrink(struct scene scene)

@@ -46,6 +46,11 @@ def test_building_the_model_is_no_step(machine):
     assert found["cause"] == "too-big" and "fitted" not in found["summary"]
 
 
+def test_a_total_that_rounds_to_the_bound_is_left_out(machine):
+    found = verdict(machine, "allocate(GIB - 2 * MIB); allocate(4 * MIB)")
+    assert "4.00 MiB asked for is 2.00 MiB over." in found["summary"]
+
+
 def test_the_card_is_named_when_it_was_the_bound(machine):
     found = verdict(machine, "[allocate(GIB) for _ in range(5)]", **NO_LIMIT)
     assert found["cause"] == "too-big"
