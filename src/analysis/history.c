@@ -155,6 +155,14 @@ static uint64_t position(const struct history *history, const struct beat *beat)
     return history->exact ? beat->time : (uint64_t)(beat - history->beats);
 }
 
+/* What was live from beat `at` until the next. A span does not say where in its range it ended. */
+static struct swing swing_after(const struct history *history, size_t at)
+{
+    size_t span = at - at % 2;
+    return at < history->exact ? history_swing(history, span, span + 2)
+                               : history_swing(history, at, at + 1);
+}
+
 struct chart history_chart(const struct history *history)
 {
     const struct beat *beat = history->beats, *end = beat + history->count;
@@ -164,14 +172,15 @@ struct chart history_chart(const struct history *history)
         return (struct chart){0};
     struct chart chart = {.duration = excess(end[-1].time, beat->time),
                           .events = history->exact ? 0 : end - beat};
-    uint64_t first = position(history, beat), live = beat->live;
+    uint64_t first = position(history, beat);
     double length = (double)excess(position(history, end - 1), first) + 1;
     for (size_t column = 0; column < CHART_COLUMNS; column++) {
         double edge = length * (double)(column + 1) / CHART_COLUMNS;
         struct swing swing = {UINT64_MAX, 0};
         for (; beat < end && (double)excess(position(history, beat), first) < edge; beat++)
-            swing = widened(swing, live = beat->live);
-        chart.columns[column] = widened(swing, live);
+            swing = widened(swing, beat->live);
+        struct swing last = swing_after(history, beat - 1 - history->beats);
+        chart.columns[column] = widened(widened(swing, last.low), last.high);
     }
     return chart;
 }

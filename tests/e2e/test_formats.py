@@ -6,10 +6,15 @@ import lzma
 from harness import GIB, MIB, ROOT
 
 
-def test_format_1(machine):
+def format_1(machine):
     """Rank 3 leaks 16 MiB a step up to a 4 GiB limit, wraps its ring, and is killed."""
     trace = machine.folder / "old.gpucap"
     trace.write_bytes(lzma.decompress((ROOT / "tests/fixtures/format-1.gpucap.xz").read_bytes()))
+    return trace
+
+
+def test_format_1(machine):
+    trace = format_1(machine)
     report = machine.report(trace)
     [process] = report["processes"]
     [device] = process["devices"]
@@ -31,3 +36,9 @@ def test_format_1(machine):
     ]
     assert len(events) == 120 and events[-1]["event"] == "refusal"
     assert {event["detail"] for event in events if event["event"] == "mark"} == {"step"}
+
+
+def test_a_span_of_the_timeline_fills_every_column_that_it_covers(machine):
+    text = machine.tool("report", format_1(machine), LC_ALL="C").stdout
+    (bottom,) = [line.partition("|")[2] for line in text.splitlines() if " 0 |" in line]
+    assert len(bottom) == 64 and " " not in bottom
