@@ -16,7 +16,7 @@ void rule_say(char *text, size_t room, const char *format, ...)
 void rule_say_refusal(const struct evidence *evidence, struct finding *finding)
 {
     SAY(finding->summary, "%sA request for %s did not fit %s.", *finding->summary ? " " : "",
-        SIZE(evidence->sums->request), sums_bound_phrase(evidence->sums).text);
+        sums_request_phrase(evidence->sums).text, sums_bound_phrase(evidence->sums).text);
 }
 
 struct phrase rule_limit(uint64_t bytes)

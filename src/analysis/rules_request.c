@@ -69,7 +69,7 @@ static void say_arithmetic(const struct sums *sums, struct finding *finding)
     uint64_t live = sums->parts[PART_LIVE], total = sums->room + sums->shortfall;
     uint64_t rest = excess(total, live + sums->request);
     SAY(finding->summary, "It needs more than %s: %s live + %s asked for",
-        sums_bound_phrase(sums).text, SIZE(live), SIZE(sums->request));
+        sums_bound_phrase(sums).text, SIZE(live), sums_request_phrase(sums).text);
     /* PyTorch's own limit counts nothing but its own memory. */
     for (size_t i = 0; i < COUNT(terms) && sums->bound != BOUND_FRAMEWORK; i++) {
         uint64_t bytes = sums->parts[terms[i].part];
@@ -122,7 +122,7 @@ bool rule_unexplained(const struct evidence *evidence, struct finding *finding)
 {
     const struct sums *sums = evidence->sums;
     SAY(finding->summary, "A request for %s was refused with %s live, %s cached and %s free",
-        SIZE(sums->request), SIZE(sums->parts[PART_LIVE]),
+        sums_request_phrase(sums).text, SIZE(sums->parts[PART_LIVE]),
         SIZE(sums->parts[PART_FRAMEWORK_CACHE] + sums->parts[PART_OUR_CACHE]),
         SIZE(sums->parts[PART_FREE]));
     SAY(finding->summary, sums->shortfall ? ". " : ", so it should have fitted. ");

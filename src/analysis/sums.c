@@ -9,6 +9,7 @@
 
 #define DRIVER_PAGE (2 * MIB)
 #define POOL_PIECE (32 * MIB) /* what the driver's stream-ordered pools grow by */
+#define LARGEST_CONTEXT GIB
 
 /* Takes up to `wanted` out of `*pool`. */
 static uint64_t take(uint64_t *pool, uint64_t wanted)
@@ -104,6 +105,9 @@ static void find_shortfall(struct scene scene, struct sums *sums)
     }
     if (sums->needed <= free && scene_refusal(scene)->kind == KIND_STREAM)
         sums->needed = in_pieces(sums->request, POOL_PIECE);
+    /* A context's size is learnt by making it. One that was refused wanted more than was free. */
+    if (!sums->request && free < LARGEST_CONTEXT)
+        sums->needed = free + DRIVER_PAGE;
     sums->shortfall = excess(sums->needed, free);
 }
 
@@ -156,6 +160,11 @@ const char *sums_part_label(struct scene scene, const struct sums *sums, enum pa
     if (part == PART_FREE && !scene_refusal(scene) && !sums->census_known)
         return "not used by this process";
     return labels[part];
+}
+
+struct phrase sums_request_phrase(const struct sums *sums)
+{
+    return phrase("%s", sums->request ? SIZE(sums->request) : "a context or module");
 }
 
 struct phrase sums_bound_phrase(const struct sums *sums)

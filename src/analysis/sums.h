@@ -29,7 +29,7 @@ struct sums {
     bool census_known; /* otherwise other processes are among the unattributed bytes */
     struct trace_census census;
     /* The rest is for failures. */
-    uint64_t request;
+    uint64_t request;   /* 0 for a context or module of unknown size */
     uint64_t needed;    /* the request as its allocator rounds it */
     uint64_t shortfall; /* needed, less what was free */
 };
@@ -41,6 +41,9 @@ const char *sums_part_key(enum part part);
 
 /* Words for people. */
 const char *sums_part_label(struct scene scene, const struct sums *sums, enum part part);
+
+/* "20.00 MiB", or "a context or module" if its size is not known. */
+struct phrase sums_request_phrase(const struct sums *sums);
 
 /* "the 4.00 GiB limit", "the 80.00 GiB card" or "PyTorch's own limit" */
 struct phrase sums_bound_phrase(const struct sums *sums);

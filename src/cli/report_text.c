@@ -77,15 +77,16 @@ static void show_arithmetic(const struct page *page, struct scene scene, const s
 {
     struct phrase at = place_at(scene, scene.moment->site);
     fputc('\n', page->out);
-    page_print(page, INK_PLAIN, "  %11s  asked for", SIZE(sums->request));
+    page_print(page, INK_PLAIN, "  %11s  asked for", sums->request ? SIZE(sums->request) : "some");
     page_print(page, INK_CYAN, "%s", at.text);
     end_line(page, TEXT_COLUMN + (int)strlen("asked for") + page_columns(SAFE(at.text)), 2,
              place_context(scene, scene.moment->site).text);
     if (scene_refusal(scene)->kind == KIND_PINNED || !sums->shortfall || !sums->room)
         return;
     if (strcmp(SIZE(sums->needed), SIZE(sums->request)) != 0 && sums->needed > sums->request)
-        page_print(page, INK_PLAIN, "  %11s  once rounded up by the allocator\n",
-                   SIZE(sums->needed));
+        page_print(page, INK_PLAIN, "  %11s  %s\n", SIZE(sums->needed),
+                   sums->request ? "once rounded up by the allocator"
+                                 : "at least, for a context or module");
     page_print(page, INK_PLAIN, "  %11s  free %s %s\n", SIZE(sums->needed - sums->shortfall),
                sums->bound == BOUND_CARD ? "on" : "under", sums_bound_phrase(sums).text);
     page_print(page, INK_PLAIN, "  %11s  short\n", SIZE(sums->shortfall));

@@ -6,7 +6,7 @@ from textwrap import dedent
 
 import pytest
 from harness import BUILD, GIB, MIB, PROGRAMS, simulated
-from jobs import line_of, run, running, starting, verdict
+from jobs import command, line_of, run, running, starting, verdict
 
 pytestmark = simulated
 
@@ -190,6 +190,15 @@ def test_a_neighbour_is_named(machine):
     found = beside(machine, "allocate(3 * GIB)", "allocate(2 * GIB)", **NO_LIMIT)
     assert causes(found) == ["neighbour"]
     assert "server.py" in found["summary"] and "3.00 GiB" in found["summary"]
+
+
+def test_a_neighbour_that_leaves_no_room_for_a_context_is_blamed(machine):
+    source = starting(machine, "allocate(3 * GIB)", "server.py")
+    source += f"sp.run({list(command(machine, 'pass', 'late.py'))}, stderr=sp.DEVNULL)"
+    found = verdict(machine, source, GPUSIM_CONTEXT="400M", **NO_LIMIT)
+    assert causes(found) == ["neighbour"]
+    assert "3.39 GiB" in found["summary"] and "a context or module" in found["summary"]
+    assert "0 B  asked" not in machine.tool("report").stdout
 
 
 def test_a_neighbour_is_not_blamed_when_the_limit_refused(machine):
