@@ -4,6 +4,7 @@
 #include "base/options.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 int process_rank(const struct trace *trace)
 {
@@ -22,6 +23,15 @@ int process_rank(const struct trace *trace)
 const char *process_name(const struct trace *trace)
 {
     return *trace->header.script ? trace->header.script : trace->header.program;
+}
+
+bool process_runs_python(const struct trace *trace)
+{
+    bool python = *trace->header.script || strstr(trace->header.program, "python");
+    /* A worker may have changed its title. */
+    for (uint32_t id = 1; !python && id <= trace->note_count; id++)
+        python = trace_note_body(trace, id, NOTE_LINE, sizeof(struct trace_line));
+    return python;
 }
 
 /* A trace opened as a summary has no events, but its timeline gives nearly the same. */

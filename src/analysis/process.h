@@ -11,6 +11,8 @@ int process_rank(const struct trace *trace);
 /* Its script, or else its program. */
 const char *process_name(const struct trace *trace);
 
+bool process_runs_python(const struct trace *trace);
+
 /* When it exited, or its last sign of life; UINT64_MAX while it runs. */
 uint64_t process_last_seen(const struct trace *trace);
 

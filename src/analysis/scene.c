@@ -42,9 +42,11 @@ bool scene_has_tensors(struct scene scene)
 
 bool scene_is_pytorch(struct scene scene)
 {
+    /* Full mode sets the variable in every program, so alone it shows nothing. */
     return scene_has_tensors(scene) ||
            (scene_usage(scene)->requested[KIND_STREAM] &&
-            strstr(process_allocator_settings(scene.trace), "cudaMallocAsync"));
+            strstr(process_allocator_settings(scene.trace), "cudaMallocAsync") &&
+            process_runs_python(scene.trace));
 }
 
 static uint32_t lane_flags(struct scene scene)

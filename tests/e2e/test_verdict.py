@@ -234,13 +234,17 @@ def test_a_rank_that_works_on_both_cards_is_not_stray(machine):
     assert causes(found) == ["neighbour"]
 
 
+def compile_c(machine, source, *flags):
+    compiler = [os.environ.get("CC", "cc"), "-xc", "-", *flags]
+    link = [f"-L{BUILD / 'sim'}", "-l:libcuda.so.1"]
+    subprocess.run(compiler + link, input=source, text=True, cwd=machine.folder, check=True)
+
+
 def library(machine):
     """Lines that load a library whose `take` allocates."""
     source = "int cuMemAlloc_v2(void *, long); long p; int take(int m) "
     source += "{ return !cuMemAlloc_v2(&p, (long)m << 20); }"
-    compiler = [os.environ.get("CC", "cc"), "-shared", "-fPIC", "-xc", "-", "-o", "libxla_pool.so"]
-    link = [f"-L{BUILD / 'sim'}", "-l:libcuda.so.1"]
-    subprocess.run(compiler + link, input=source, text=True, cwd=machine.folder, check=True)
+    compile_c(machine, source, "-shared", "-fPIC", "-o", "libxla_pool.so")
     return "import ctypes; take = ctypes.CDLL('./libxla_pool.so').take\n"
 
 
@@ -413,6 +417,17 @@ def test_a_leak_in_driver_calls_needs_no_stacks(machine):
     found = verdict(machine, source, GPUCAP_STACKS="off")
     assert found["cause"] == "leak"
     assert "20.00 MiB a step" in found["summary"]
+
+
+def test_full_mode_does_not_make_a_c_program_pytorch(machine):
+    source = "int cuInit(int), cuDevicePrimaryCtxRetain(void *, int), cuCtxSetCurrent(void *), "
+    source += "cuMemAllocAsync(void *, long, void *); int main(void) { void *p; cuInit(0); "
+    source += "cuDevicePrimaryCtxRetain(&p, 0); cuCtxSetCurrent(p); "
+    source += "while (!cuMemAllocAsync(&p, 1 << 26, 0)); return 1; }"
+    compile_c(machine, source, "-o", "pooled")
+    machine.run("./pooled", status=1, GPUCAP_LIMIT="1G", GPUCAP_MODE="full")
+    assert "free each buffer" in machine.report()["verdict"]["fix"]
+    assert "Only driver calls" in machine.tool("report").stdout
 
 
 def test_a_leak_slower_than_the_ring_is_found(machine):
