@@ -263,7 +263,18 @@ static void check_by_replay(const struct evidence *evidence, struct finding *fin
             SIZE(replay.last));
 }
 
-bool rule_fragmentation(const struct evidence *evidence, struct finding *finding)
+static void say_holes(const struct sums *sums, const char *owner, const char *blocks,
+                      struct finding *finding)
+{
+    SAY(finding->summary,
+        "%s had %s idle, but in holes between live %s, and none was large enough. "
+        "Without holes, the %s live and the %s asked for would fit %s with %s to spare.",
+        owner, SIZE(finding->bytes), blocks, SIZE(sums->parts[PART_LIVE]), SIZE(sums->request),
+        sums_bound_phrase(sums).text,
+        SIZE(finding->bytes - sums->shortfall + (sums->needed - sums->request)));
+}
+
+static bool holes_between_tensors(const struct evidence *evidence, struct finding *finding)
 {
     const struct sums *sums = evidence->sums;
     struct scene scene = evidence->scene;
@@ -274,14 +285,32 @@ bool rule_fragmentation(const struct evidence *evidence, struct finding *finding
     bool climbing = !rule_nearly_fits(evidence) && pass_of(scene, scene.moment->site).key;
     finding->marginal = climbing ? finding->bytes - sums->shortfall < sums->room / 10
                                  : rule_is_marginal(evidence, finding->bytes);
-    SAY(finding->summary,
-        "PyTorch had %s idle, but in holes between live tensors, and none was large enough. "
-        "Without holes, the %s live and the %s asked for would fit %s with %s to spare.",
-        SIZE(finding->bytes), SIZE(sums->parts[PART_LIVE]), SIZE(sums->request),
-        sums_bound_phrase(sums).text,
-        SIZE(finding->bytes - sums->shortfall + (sums->needed - sums->request)));
+    say_holes(sums, "PyTorch", "tensors", finding);
     if (!finding->marginal)
         check_by_replay(evidence, finding);
     advise_on_holes(scene.trace, finding);
     return true;
+}
+
+/* A program that places its own blocks can cure holes that no allocator could. */
+static bool holes_between_blocks(const struct evidence *evidence, struct finding *finding)
+{
+    const struct sums *sums = evidence->sums;
+    if (!sums->request || !covers(evidence, sums->parts[PART_ROUNDING]))
+        return false;
+    finding->bytes = sums_holes(evidence->scene, sums);
+    if (!covers(evidence, finding->bytes))
+        return false;
+    finding->marginal = rule_is_marginal(evidence, finding->bytes);
+    say_holes(sums, "The process", "blocks", finding);
+    SAY(finding->fix,
+        "One live block keeps its whole page. Allocate the blocks that last together, "
+        "before those that do not, or make them one buffer.");
+    return true;
+}
+
+bool rule_fragmentation(const struct evidence *evidence, struct finding *finding)
+{
+    return scene_is_pytorch(evidence->scene) ? holes_between_tensors(evidence, finding)
+                                             : holes_between_blocks(evidence, finding);
 }

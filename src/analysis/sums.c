@@ -1,6 +1,7 @@
 #include "analysis/sums.h"
 
 #include "analysis/process.h"
+#include "analysis/rewind.h"
 #include "analysis/surroundings.h"
 #include "base/size.h"
 
@@ -8,6 +9,7 @@
 #include <string.h>
 
 #define DRIVER_PAGE (2 * MIB)
+#define DRIVER_UNIT 512       /* what blocks that share a page are rounded to */
 #define POOL_PIECE (32 * MIB) /* what the driver's stream-ordered pools grow by */
 #define LARGEST_CONTEXT GIB
 
@@ -127,6 +129,20 @@ struct sums sums_of(struct scene scene)
     if (failure)
         find_shortfall(scene, &sums);
     return sums;
+}
+
+uint64_t sums_holes(struct scene scene, const struct sums *sums)
+{
+    if (!rewind_reaches(scene, scene_time(scene)))
+        return 0;
+    struct blocks live = rewind_to(scene, scene_time(scene));
+    uint64_t holes = sums->parts[PART_ROUNDING];
+    for (const struct trace_block *b = live.items; b < live.items + live.count; b++) {
+        bool paged = b->size > DRIVER_PAGE / 2 && scene.device->sites[b->site].kind != KIND_STREAM;
+        take(&holes, round_up(b->size, paged ? DRIVER_PAGE : DRIVER_UNIT) - b->size);
+    }
+    free(live.items);
+    return holes;
 }
 
 const char *sums_part_key(enum part part)

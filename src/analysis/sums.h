@@ -36,6 +36,9 @@ struct sums {
 
 struct sums sums_of(struct scene scene);
 
+/* How much of PART_ROUNDING lay between live blocks, not at their ends; 0 if that is unknown. */
+uint64_t sums_holes(struct scene scene, const struct sums *sums);
+
 /* A key for programs, such as "framework_cache". */
 const char *sums_part_key(enum part part);
 

@@ -304,6 +304,28 @@ def test_holes_too_small_in_all_are_not_fragmentation(machine):
     assert causes(verdict(machine, dedent(HOLES) + "torch.empty(600)")) == ["too-big"]
 
 
+SMALL_BLOCKS = """
+    blocks = [allocate(MIB // 2) for _ in range(1600)]
+    for block in {}:
+        free(block)
+    allocate(500 * MIB)
+"""
+
+
+@pytest.mark.parametrize("mode", ["watch", "cache"])
+def test_holes_between_a_programs_own_blocks_are_fragmentation(machine, mode):
+    scattered = SMALL_BLOCKS.format("set(blocks) - set(blocks[::4])")
+    found = verdict(machine, scattered, GPUCAP_MODE=mode)
+    assert causes(found) == ["fragmentation"] and found["bytes"] == 600 * MIB
+    assert "PyTorch" not in found["summary"] and "together" in found["fix"]
+    run(machine, SMALL_BLOCKS.format("blocks[400:]"), status=0, GPUCAP_MODE=mode)
+
+
+def test_rounding_to_pages_is_not_fragmentation(machine):
+    found = verdict(machine, "[allocate(MIB + 1) for _ in range(400)]; allocate(300 * MIB)")
+    assert causes(found) == ["too-big"]
+
+
 def test_the_cache_left_by_unwinding_is_not_fragmentation(machine):
     found = verdict(machine, "def f(): kept = [torch.empty(100) for _ in range(20)]\nf()")
     assert causes(found) == ["too-big"]
