@@ -109,7 +109,8 @@ bool rule_too_big(const struct evidence *evidence, struct finding *finding)
         *at.text ? at.text : " there");
     SAY(finding->fix, "Use less: %s.", ways_to_shrink(evidence->scene));
     if (suggest_limit(sums, sums->room + sums->shortfall, finding))
-        SAY(finding->fix, " Or try a higher limit:");
+        SAY(finding->fix, " Or raise the limit: after a run without one, `gpucap fit` says how "
+                          "far. As a first guess:");
     else if (sums->bound == BOUND_FRAMEWORK)
         SAY(finding->fix, " Or raise per_process_memory_fraction.");
     else

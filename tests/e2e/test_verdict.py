@@ -64,6 +64,11 @@ def test_the_suggested_limit_lets_the_refused_request_through(machine):
     run(machine, source, status=0, GPUCAP_LIMIT=limit)
 
 
+def test_the_suggested_limit_is_called_a_guess_with_the_way_to_know(machine):
+    fix = verdict(machine, "Model(layers=200)(32)")["fix"]
+    assert "`gpucap fit`" in fix and "first guess" in fix
+
+
 def test_a_request_larger_than_the_limit_is_absurd(machine):
     found = verdict(machine, "allocate(GIB + 1)")
     assert found["cause"] == "absurd-request"
