@@ -111,6 +111,14 @@ static struct phrase setting(uint64_t limit)
     return limit % GIB ? phrase("%" PRIu64 "M", limit / MIB) : phrase("%" PRIu64 "G", limit / GIB);
 }
 
+/* A limit above the card's size means the card's, so there it would change nothing. */
+static const char *lead_of(const struct fit *fit)
+{
+    if (fit->floor > fit->device->lane.total)
+        return "On a larger card, try at least";
+    return fit->doubt ? "Try at least" : "Run it with";
+}
+
 static void show_advice(const struct page *page, const struct survey *survey)
 {
     struct fit all = {0};
@@ -129,7 +137,7 @@ static void show_advice(const struct page *page, const struct survey *survey)
         page_wrap(page, 0,
                   "The limit is all that PyTorch reserved, and less may do. A run that the "
                   "ring holds whole (see GPUCAP_TRACE) gives a closer figure.");
-    page_print(page, INK_PLAIN, "%s%s:\n", all.doubt ? "Try at least" : "Run it with",
+    page_print(page, INK_PLAIN, "%s%s:\n", lead_of(&all),
                survey->count > 1 ? ", for each process" : "");
     page_print(page, INK_GREEN, "      GPUCAP_LIMIT=%s\n", setting(all.limit).text);
     if (all.limit_full < all.limit)

@@ -117,3 +117,8 @@ def test_a_reserve_that_cannot_be_questioned_is_called_generous(machine):
     source = "SCORES = 550\nfor _ in range(200): torch.empty(1)" + jobs.dedent(HOLES)
     jobs.run(machine, source, status=0, GPUCAP_LIMIT="2G", GPUCAP_TRACE="8K")
     assert "less may do" in machine.tool("fit").stdout
+
+
+def test_a_limit_above_the_card_is_offered_for_a_larger_one(machine):
+    jobs.run(machine, "allocate(5 * GIB)")
+    assert "On a larger card, try at least:" in machine.tool("fit").stdout
