@@ -4,7 +4,6 @@
 #include "analysis/process.h"
 #include "analysis/replay.h"
 #include "analysis/rewind.h"
-#include "analysis/surroundings.h"
 #include "analysis/torch_cache.h"
 #include "analysis/verdict.h"
 #include "base/options.h"
@@ -124,22 +123,13 @@ struct fit fit_join(struct fit a, struct fit b)
     return both;
 }
 
-uint64_t fit_host_peak(const struct trace *trace)
-{
-    const struct trace_outcome *outcome = &trace->header.outcome;
-    struct host_story host;
-    surroundings_host(trace, &host);
-    return max_u64(host.last.resident_peak,
-                   outcome->pid == trace->header.pid ? outcome->resident_peak : 0);
-}
-
 uint64_t fit_host_total(struct trace *const *traces, size_t count)
 {
     uint64_t *totals = NEW(uint64_t, count), most = 0;
     /* Each process counts towards the total at the start of each that began while it ran. */
     for (size_t i = 0; i < count; i++) {
         const struct trace_header *own = &traces[i]->header;
-        uint64_t peak = fit_host_peak(traces[i]), end = process_last_seen(traces[i]);
+        uint64_t peak = process_host_peak(traces[i]), end = process_last_seen(traces[i]);
         for (size_t j = 0; j < count; j++) {
             const struct trace_header *other = &traces[j]->header;
             bool during = other->started >= own->started && other->started <= end;

@@ -19,8 +19,5 @@ struct fit fit_of(const struct trace *trace, const struct trace_device *device);
 /* What serves both. It keeps the trace with the higher limit, and any doubt. */
 struct fit fit_join(struct fit a, struct fit b);
 
-/* The most that one process had resident; 0 if unknown. */
-uint64_t fit_host_peak(const struct trace *trace);
-
-/* The largest sum of those, over processes that ran on one host at one time. */
+/* The largest sum of host peaks, over processes that ran on one host at one time. */
 uint64_t fit_host_total(struct trace *const *traces, size_t count);

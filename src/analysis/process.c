@@ -63,6 +63,15 @@ uint64_t process_last_seen(const struct trace *trace)
                                            : trace->header.started + process_duration(trace);
 }
 
+uint64_t process_host_peak(const struct trace *trace)
+{
+    const struct trace_outcome *outcome = &trace->header.outcome;
+    struct host_story host;
+    surroundings_host(trace, &host);
+    return max_u64(host.last.resident_peak,
+                   outcome->pid == trace->header.pid ? outcome->resident_peak : 0);
+}
+
 int process_signal(const struct trace *trace)
 {
     const struct trace_outcome *outcome = &trace->header.outcome;

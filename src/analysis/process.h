@@ -19,6 +19,9 @@ uint64_t process_last_seen(const struct trace *trace);
 /* Nanoseconds from the start of the trace to its last record. */
 uint64_t process_duration(const struct trace *trace);
 
+/* The most resident memory that it had, or 0 if that is unknown. */
+uint64_t process_host_peak(const struct trace *trace);
+
 /* The signal that ended it, or 0 if none did or nobody saw. */
 int process_signal(const struct trace *trace);
 

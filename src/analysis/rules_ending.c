@@ -27,11 +27,11 @@ static struct host_evidence host_evidence_of(const struct trace *trace)
 {
     const struct trace_outcome *outcome = &trace->header.outcome;
     struct host_story story;
-    bool sampled = surroundings_host(trace, &story), own = outcome->pid == trace->header.pid;
+    bool sampled = surroundings_host(trace, &story);
     struct host_evidence host = {
         .peak = max_u64(story.used_peak, outcome->host_peak),
         .limit = sampled ? story.last.limit : outcome->host_limit,
-        .resident = max_u64(story.last.resident_peak, own ? outcome->resident_peak : 0),
+        .resident = process_host_peak(trace),
         .limited = sampled ? story.limited : outcome->host_limited,
         .full = story.last.limit && story.last.used >= story.last.limit - story.last.limit / 50,
         .prompt = outcome->pid,

@@ -10,8 +10,8 @@
 struct host_story {
     bool limited; /* `used` and `limit` are a cgroup's, not the machine's */
     uint64_t used_peak;
-    struct trace_host_sample first, last; /* `last.resident_peak` is the process's host peak */
-    struct trace_host_sample failure;     /* at the last refusal; its epoch is 0 if none */
+    struct trace_host_sample first, last;
+    struct trace_host_sample failure; /* at the last refusal; its epoch is 0 if none */
     /*
      * For a killed process, how far each kill counter has risen since its last sample.
      * UNKNOWN_COUNT on another machine or boot, or once the cgroup is gone. The kill of any other

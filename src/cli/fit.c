@@ -2,6 +2,7 @@
 
 #include "analysis/need.h"
 #include "analysis/place.h"
+#include "analysis/process.h"
 #include "base/size.h"
 #include "cli/input.h"
 #include "cli/page.h"
@@ -93,7 +94,7 @@ static void show_table(const struct page *page, const struct survey *survey)
     for (const struct fit *fit = survey->rows; fit < survey->rows + survey->count; fit++) {
         page_print(page, INK_PLAIN, "%c %11s %11s %11s %11s  %3u  %s", fit->doubt ? '>' : ' ',
                    SIZE(fit->floor), SIZE(fit->limit), SIZE(fit->limit_full),
-                   SIZE(fit_host_peak(fit->trace)), fit->device->index,
+                   SIZE(process_host_peak(fit->trace)), fit->device->index,
                    place_of_process(fit->trace).text);
         const char *job = trace_variable(fit->trace, "GPUCAP_JOB");
         if (job && strncmp(job, "run-", strlen("run-")) != 0) /* as `gpucap run` makes them up */

@@ -3,7 +3,6 @@
 #include "analysis/need.h"
 #include "analysis/place.h"
 #include "analysis/process.h"
-#include "analysis/surroundings.h"
 #include "base/text.h"
 #include "cli/progress.h"
 #include "cli/safe.h"
@@ -125,9 +124,8 @@ static json_t *device_json(const struct trace *trace, const struct trace_device 
 static json_t *process_json(const struct trace *trace)
 {
     json_t *out = json_object(), *devices = json_array();
-    struct host_story host;
     int rank = process_rank(trace), signal = process_signal(trace);
-    surroundings_host(trace, &host);
+    uint64_t host_peak = process_host_peak(trace);
     set(out, "pid", json_integer(trace->header.pid));
     set(out, "rank", integer_if(rank != NO_RANK, rank));
     set_text(out, "host", trace->header.host);
@@ -140,7 +138,7 @@ static json_t *process_json(const struct trace *trace)
     set_text(out, "ending", process_ending_name(trace->ending));
     set(out, "status", integer_if(trace->ending == ENDING_EXITED, (uint8_t)trace->header.status));
     set(out, "signal", integer_if(signal > 0, signal));
-    set(out, "host_peak", integer_if(host.last.resident_peak, host.last.resident_peak));
+    set(out, "host_peak", integer_if(host_peak, host_peak));
     for (size_t i = 0; i < trace->device_count; i++)
         json_array_append_new(devices, device_json(trace, &trace->devices[i]));
     set(out, "devices", devices);

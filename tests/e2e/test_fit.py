@@ -4,7 +4,7 @@ import json
 
 import jobs
 import pytest
-from harness import GIB, MIB, PROGRAMS, simulated
+from harness import GIB, MIB, PROGRAMS, TOOL, simulated
 
 pytestmark = simulated
 
@@ -122,3 +122,11 @@ def test_a_reserve_that_cannot_be_questioned_is_called_generous(machine):
 def test_a_limit_above_the_card_is_offered_for_a_larger_one(machine):
     jobs.run(machine, "allocate(5 * GIB)")
     assert "On a larger card, try at least:" in machine.tool("fit").stdout
+
+
+def test_the_report_and_fit_agree_on_the_host_peak(machine):
+    source = "allocate(MIB); kept = b'x' * (200 * MIB); die()"
+    words = (TOOL, "run", *jobs.command(machine, source))
+    machine.run(*words, preload=False, status=None, **jobs.variables())
+    peak = json.loads(machine.tool("fit", "--json").stdout)["host_peak"]
+    assert machine.report()["processes"][0]["host_peak"] == peak > 200 * MIB
