@@ -74,9 +74,10 @@ static void name_neighbour(const struct trace_census *census, struct finding *fi
 {
     const struct trace_neighbour *largest = census->largest;
     bool visible = largest->flags & NEIGHBOUR_VISIBLE, orphan = largest->flags & NEIGHBOUR_ORPHAN;
-    SAY(finding->summary, "Another process, %s (pid %u%s), held %s of the card",
-        visible && *largest->name ? largest->name : "outside this container", largest->pid,
-        visible ? "" : " on the host", SIZE(largest->bytes));
+    /* One that cannot be looked up may be outside a container, but need not be. */
+    struct phrase name = phrase(*largest->name ? ", %s" : "", largest->name);
+    SAY(finding->summary, "Another process%s (pid %u%s)%s held %s of the card", name.text,
+        largest->pid, visible ? "" : " on the host", *name.text ? "," : "", SIZE(largest->bytes));
     if (census->count > 1)
         SAY(finding->summary, ", and %s %s", phrase_count(census->count - 1, "other").text,
             SIZE(excess(census->bytes, largest->bytes)));

@@ -203,6 +203,7 @@ def test_a_neighbour_that_leaves_no_room_for_a_context_is_blamed(machine):
     found = verdict(machine, source, GPUSIM_CONTEXT="400M", **NO_LIMIT)
     assert causes(found) == ["neighbour"]
     assert "3.39 GiB" in found["summary"] and "a context or module" in found["summary"]
+    assert "outside this container" not in found["summary"]
     assert "0 B  asked" not in machine.tool("report").stdout
 
 
