@@ -60,19 +60,30 @@ bool rule_absurd_request(const struct evidence *evidence, struct finding *findin
     return true;
 }
 
-static void say_arithmetic(const struct sums *sums, struct finding *finding)
+/* Whether the program's blocks would fit, but for the pages that they are rounded up to. */
+static bool rounding_matters(const struct evidence *evidence)
+{
+    uint64_t rounding = evidence->sums->parts[PART_ROUNDING];
+    return !scene_is_pytorch(evidence->scene) && rule_explains(evidence, rounding) &&
+           !rule_is_marginal(evidence, rounding);
+}
+
+static void say_arithmetic(const struct sums *sums, bool rounding, struct finding *finding)
 {
     static const struct {
         enum part part;
         const char *words;
-    } terms[] = {{PART_CONTEXT, "of context"}, {PART_GROUP, "held by others in the group"}};
+    } terms[] = {{PART_CONTEXT, "of context"},
+                 {PART_GROUP, "held by others in the group"},
+                 {PART_ROUNDING, "of rounding and pools"}};
     uint64_t live = sums->parts[PART_LIVE], total = sums->room + sums->shortfall;
     uint64_t rest = excess(total, live + sums->request);
     SAY(finding->summary, "It needs more than %s: %s live + %s asked for",
         sums_bound_phrase(sums).text, SIZE(live), sums_request_phrase(sums).text);
     /* PyTorch's own limit counts nothing but its own memory. */
     for (size_t i = 0; i < COUNT(terms) && sums->bound != BOUND_FRAMEWORK; i++) {
-        uint64_t bytes = sums->parts[terms[i].part];
+        uint64_t bytes =
+            terms[i].part != PART_ROUNDING || rounding ? sums->parts[terms[i].part] : 0;
         if (bytes)
             SAY(finding->summary, " + %s %s", SIZE(bytes), terms[i].words);
         rest = excess(rest, bytes);
@@ -100,13 +111,16 @@ bool rule_too_big(const struct evidence *evidence, struct finding *finding)
     if (!sums->shortfall || !sums->room)
         return false;
     finding->bytes = sums->shortfall;
-    say_arithmetic(sums, finding);
+    say_arithmetic(sums, rounding_matters(evidence), finding);
     /* One climb and fall may be only the setting up; it takes a second to show a loop. */
     if (routine->steps >= 2)
         SAY(finding->summary, " Before that, about %s fitted, with up to %s live.",
             phrase_count(routine->steps, "step").text, SIZE(routine->swing.high));
     SAY(finding->summary, " The true need may be higher, since it stopped%s.",
         *at.text ? at.text : " there");
+    if (rounding_matters(evidence))
+        SAY(finding->fix,
+            "A block over 1 MiB takes whole pages of 2 MiB, so use fewer, larger ones. ");
     SAY(finding->fix, "Use less: %s.", ways_to_shrink(evidence->scene));
     if (suggest_limit(sums, sums->room + sums->shortfall, finding))
         SAY(finding->fix, " Or raise the limit: after a run without one, `gpucap fit` says how "

@@ -330,6 +330,7 @@ def test_holes_between_a_programs_own_blocks_are_fragmentation(machine, mode):
 def test_rounding_to_pages_is_not_fragmentation(machine):
     found = verdict(machine, "[allocate(MIB + 1) for _ in range(400)]; allocate(300 * MIB)")
     assert causes(found) == ["too-big"]
+    assert "400.00 MiB of rounding" in found["summary"] and "fewer, larger" in found["fix"]
 
 
 def test_the_cache_left_by_unwinding_is_not_fragmentation(machine):
