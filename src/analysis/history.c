@@ -11,7 +11,7 @@ enum { MOST_COARSE = 2 * TIMELINE_SPANS };
 static size_t read_ring(struct scene scene, struct beat *beats, uint64_t *first)
 {
     struct trace_cursor *cursor = need(trace_cursor_open(scene.trace, scene.device));
-    uint32_t flags = scene_has_tensors(scene) ? LANE_TENSORS : 0;
+    uint32_t flags = scene_lane_flags(scene);
     uint64_t end = scene.moment ? scene.moment->time : UINT64_MAX;
     size_t count = 0;
     *first = UINT64_MAX;

@@ -158,7 +158,7 @@ static bool is_arena(struct scene scene, struct holder holder)
 {
     const struct trace_usage *usage = scene_usage(scene);
     const char *library = library_of(scene, holder.site);
-    uint64_t shown = min_u64(usage->limit, scene.device->lane.total);
+    uint64_t shown = scene_shown(scene);
     return holder.blocks == 1 && strstr(library, ".so") &&
            strcmp(library, library_of(scene, scene.moment->site)) != 0 &&
            (is_round_share(holder.bytes, shown) ||

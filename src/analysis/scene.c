@@ -34,6 +34,11 @@ uint64_t scene_time(struct scene scene)
     return scene.moment ? scene.moment->time : scene.device->last_time;
 }
 
+uint64_t scene_shown(struct scene scene)
+{
+    return min_u64(scene_usage(scene)->limit, scene.device->lane.total);
+}
+
 bool scene_has_tensors(struct scene scene)
 {
     const struct trace_refusal *refusal = scene_refusal(scene);
@@ -49,14 +54,14 @@ bool scene_is_pytorch(struct scene scene)
             process_runs_python(scene.trace));
 }
 
-static uint32_t lane_flags(struct scene scene)
+uint32_t scene_lane_flags(struct scene scene)
 {
     return scene_has_tensors(scene) ? LANE_TENSORS : 0;
 }
 
 uint64_t scene_live(struct scene scene)
 {
-    return trace_live(lane_flags(scene), scene_usage(scene));
+    return trace_live(scene_lane_flags(scene), scene_usage(scene));
 }
 
 struct trace_tally scene_tally(struct scene scene, uint32_t site)
@@ -67,7 +72,7 @@ struct trace_tally scene_tally(struct scene scene, uint32_t site)
 
 bool scene_counts(struct scene scene, uint32_t site)
 {
-    return trace_is_live(lane_flags(scene), scene.device->sites[site].kind);
+    return trace_is_live(scene_lane_flags(scene), scene.device->sites[site].kind);
 }
 
 static int largest_first(const void *a, const void *b)

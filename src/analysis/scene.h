@@ -23,11 +23,17 @@ uint64_t scene_time(struct scene scene);
 uint64_t scene_live(struct scene scene);
 struct trace_tally scene_tally(struct scene scene, uint32_t site);
 
+/* The card's size as the process was shown it. */
+uint64_t scene_shown(struct scene scene);
+
 /* Whether PyTorch reported its tensors, so that more is known than the driver's calls. */
 bool scene_has_tensors(struct scene scene);
 
 /* Whether it did, or passed each of them down as a stream-ordered block. */
 bool scene_is_pytorch(struct scene scene);
+
+/* What trace_is_live needs to know of the scene. */
+uint32_t scene_lane_flags(struct scene scene);
 
 /* Whether a site's blocks count as live bytes. */
 bool scene_counts(struct scene scene, uint32_t site);

@@ -60,8 +60,7 @@ static uint64_t framework_limit(struct scene scene)
     static const char key[] = "per_process_memory_fraction:";
     const char *setting = strstr(process_allocator_settings(scene.trace), key);
     double share = setting ? strtod(setting + strlen(key), NULL) : 0;
-    uint64_t shown = min_u64(scene_usage(scene)->limit, scene.device->lane.total);
-    return share > 0 && share < 1 ? (uint64_t)(share * (double)shown) : 0;
+    return share > 0 && share < 1 ? (uint64_t)(share * (double)scene_shown(scene)) : 0;
 }
 
 /* Allocators ask the driver for whole pieces: a segment, or as many pages as it takes. */

@@ -62,6 +62,11 @@ const struct trace_device *verdict_main_device(const struct trace *trace)
     return main;
 }
 
+uint64_t verdict_main_peak(const struct trace *trace)
+{
+    return peak_of(trace, verdict_main_device(trace));
+}
+
 /* A process's claim to be the one that the verdict is about. */
 struct claim {
     struct scene scene;

@@ -53,4 +53,7 @@ struct scene verdict_failure(const struct trace *trace);
 /* The device that best stands for a process: the one with the highest peak, or NULL. */
 const struct trace_device *verdict_main_device(const struct trace *trace);
 
+/* The most that was live on that device; 0 if there is none. */
+uint64_t verdict_main_peak(const struct trace *trace);
+
 const char *cause_name(enum cause cause);

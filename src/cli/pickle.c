@@ -67,7 +67,8 @@ void pickle_pair(struct pickle *pickle, uint64_t first, uint64_t second)
     put(pickle, TUPLE2, 0, 0);
 }
 
-void pickle_text(struct pickle *pickle, const char *text)
+/* Any bytes, which are made plain text. */
+static void pickle_text(struct pickle *pickle, const char *text)
 {
     struct safe_text safe = safe_text(text);
     put(pickle, BINUNICODE, strlen(safe.text), 4);

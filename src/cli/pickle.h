@@ -20,9 +20,6 @@ void pickle_end(struct pickle *pickle);
 void pickle_integer(struct pickle *pickle, uint64_t value);
 void pickle_pair(struct pickle *pickle, uint64_t first, uint64_t second);
 
-/* Any bytes, which are made plain text. */
-void pickle_text(struct pickle *pickle, const char *text);
-
 /* A string that stays at one address, such as a literal. It is written only the first time. */
 void pickle_word(struct pickle *pickle, const char *word);
 

@@ -22,11 +22,6 @@ static void set_text(json_t *object, const char *key, const char *text)
     set(object, key, safe_json(text));
 }
 
-static json_t *integer_if(bool known, uint64_t value)
-{
-    return known ? safe_json_size(value) : json_null();
-}
-
 static json_t *seconds(uint64_t nanoseconds)
 {
     return json_real((double)nanoseconds / SECOND);
@@ -105,7 +100,7 @@ static json_t *device_json(const struct trace *trace, const struct trace_device 
     set_text(out, "uuid", text_uuid(lane->uuid).text);
     set_text(out, "name", lane->name);
     set_size(out, "total", lane->total);
-    set(out, "limit", integer_if(limit != UINT64_MAX, limit));
+    set(out, "limit", safe_json_size_if(limit != UINT64_MAX, limit));
     set_text(out, "mode", mode.name);
     set_text(out, "mode_reason", mode.reason);
     set(out, "tensors", json_boolean(scene_has_tensors(scene)));
@@ -127,7 +122,7 @@ static json_t *process_json(const struct trace *trace)
     int rank = process_rank(trace), signal = process_signal(trace);
     uint64_t host_peak = process_host_peak(trace);
     set(out, "pid", json_integer(trace->header.pid));
-    set(out, "rank", integer_if(rank != NO_RANK, rank));
+    set(out, "rank", safe_json_size_if(rank != NO_RANK, rank));
     set_text(out, "host", trace->header.host);
     set_text(out, "name", process_name(trace));
     set_text(out, "trace", trace->path);
@@ -136,9 +131,10 @@ static json_t *process_json(const struct trace *trace)
     set(out, "started", seconds(trace->header.started));
     set(out, "seconds", seconds(process_duration(trace)));
     set_text(out, "ending", process_ending_name(trace->ending));
-    set(out, "status", integer_if(trace->ending == ENDING_EXITED, (uint8_t)trace->header.status));
-    set(out, "signal", integer_if(signal > 0, signal));
-    set(out, "host_peak", integer_if(host_peak, host_peak));
+    set(out, "status",
+        safe_json_size_if(trace->ending == ENDING_EXITED, (uint8_t)trace->header.status));
+    set(out, "signal", safe_json_size_if(signal > 0, signal));
+    set(out, "host_peak", safe_json_size_if(host_peak, host_peak));
     for (size_t i = 0; i < trace->device_count; i++)
         json_array_append_new(devices, device_json(trace, &trace->devices[i]));
     set(out, "devices", devices);
@@ -157,7 +153,7 @@ static json_t *verdict_json(const struct verdict *verdict)
     set_text(out, "cause", cause_name(main->cause));
     set(out, "also", also);
     set(out, "pid", json_integer(verdict->scene.trace->header.pid));
-    set(out, "device", integer_if(device, device ? device->index : 0));
+    set(out, "device", safe_json_size_if(device, device ? device->index : 0));
     set_text(out, "summary", main->summary);
     set_text(out, "fix", fix);
     set_size(out, "bytes", main->bytes);

@@ -81,6 +81,11 @@ json_t *safe_json_size(uint64_t bytes)
     return bytes > INT64_MAX ? json_real((double)bytes) : json_integer((json_int_t)bytes);
 }
 
+json_t *safe_json_size_if(bool known, uint64_t value)
+{
+    return known ? safe_json_size(value) : json_null();
+}
+
 void safe_json_print(json_t *document, FILE *out)
 {
     json_dumpf(need(document), out, JSON_INDENT(2) | JSON_ENSURE_ASCII | JSON_REAL_PRECISION(15));

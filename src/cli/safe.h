@@ -27,5 +27,8 @@ char *safe_json_literal(const char *text);
 /* An integer, or a real number if it is too large for JSON's readers to take as one. */
 json_t *safe_json_size(uint64_t bytes);
 
+/* The same, or null. */
+json_t *safe_json_size_if(bool known, uint64_t value);
+
 /* Writes a document and a line end, and gives up the reference to it. */
 void safe_json_print(json_t *document, FILE *out);

@@ -45,12 +45,6 @@ static uint64_t disk_bytes(const struct trace *trace)
     return lstat(trace->path, &status) ? 0 : prune_disk_bytes(&status);
 }
 
-static uint64_t peak_live(const struct trace *trace)
-{
-    const struct trace_device *device = verdict_main_device(trace);
-    return device ? scene_live(scene_peak(trace, device)) : 0;
-}
-
 static void show_trace(const struct page *page, const struct trace *trace, uint64_t bytes)
 {
     time_t started = (time_t)(trace->header.started / SECOND);
@@ -59,7 +53,7 @@ static void show_trace(const struct page *page, const struct trace *trace, uint6
     strftime(when, sizeof(when), "%F %T", localtime(&started));
     page_print(page, INK_PLAIN, "%s  %11s  ", when, phrase_duration(process_duration(trace)).text);
     page_print(page, fates[fate].ink, "%-7s", fates[fate].name);
-    page_print(page, INK_PLAIN, "  %10s  %10s  ", SIZE(peak_live(trace)), SIZE(bytes));
+    page_print(page, INK_PLAIN, "  %10s  %10s  ", SIZE(verdict_main_peak(trace)), SIZE(bytes));
     page_print(page, INK_CYAN, "%s\n", basename(trace->path));
 }
 
@@ -85,13 +79,13 @@ static void list_json(const struct catalog *catalog)
     for (size_t i = 0; i < catalog->count; i++) {
         const struct trace *trace = catalog->entries[i].trace;
         json_array_append_new(
-            traces,
-            json_pack("{so so si sf sf ss so so}", "trace", safe_json(trace->path), "name",
-                      safe_json(process_name(trace)), "pid", trace->header.pid, "started",
-                      (double)trace->header.started / SECOND, "seconds",
-                      (double)process_duration(trace) / SECOND, "ending",
-                      fates[prune_fate(trace)].name, "peak_live", safe_json_size(peak_live(trace)),
-                      "disk_bytes", safe_json_size(disk_bytes(trace))));
+            traces, json_pack("{so so si sf sf ss so so}", "trace", safe_json(trace->path), "name",
+                              safe_json(process_name(trace)), "pid", trace->header.pid, "started",
+                              (double)trace->header.started / SECOND, "seconds",
+                              (double)process_duration(trace) / SECOND, "ending",
+                              fates[prune_fate(trace)].name, "peak_live",
+                              safe_json_size(verdict_main_peak(trace)), "disk_bytes",
+                              safe_json_size(disk_bytes(trace))));
     }
     safe_json_print(json_pack("{so}", "traces", traces), stdout);
 }

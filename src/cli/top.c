@@ -72,16 +72,11 @@ static void show_text(const struct running *running)
         puts("No GPU was found, and no job of yours is running under gpucap.");
 }
 
-static json_t *size_or_null(uint64_t bytes, bool known)
-{
-    return known ? safe_json_size(bytes) : json_null();
-}
-
 static json_t *job_json(const struct running_job *job)
 {
     return json_pack("{si so so si so so so so so}", "pid", job->pid, "name", safe_json(job->name),
                      "group", *job->group ? safe_json(job->group) : json_null(), "processes",
-                     job->members, "limit", size_or_null(job->limit, job->limit != NO_LIMIT),
+                     job->members, "limit", safe_json_size_if(job->limit != NO_LIMIT, job->limit),
                      "held", safe_json_size(job->held), "cached", safe_json_size(job->cached),
                      "peak", safe_json_size(job->peak), "refusals", safe_json_size(job->refusals));
 }
@@ -98,14 +93,15 @@ static void show_json(const struct running *running)
              user++)
             json_array_append_new(others,
                                   json_pack("{sI so}", "pid", (json_int_t)user->pid, "bytes",
-                                            size_or_null(user->bytes, user->measured)));
+                                            safe_json_size_if(user->measured, user->bytes)));
         json_array_append_new(
             cards,
-            json_pack("{so ss so so so so so so}", "index", size_or_null(card->index, listed),
+            json_pack("{so ss so so so so so so}", "index", safe_json_size_if(listed, card->index),
                       "uuid", text_uuid(card->card.uuid).text, "name", safe_json(card->card.name),
                       "total", safe_json_size(card->card.total), "free",
-                      size_or_null(card->card.free, listed), "other_bytes",
-                      size_or_null(other_bytes(card), listed), "jobs", jobs, "others", others));
+                      safe_json_size_if(listed, card->card.free), "other_bytes",
+                      safe_json_size_if(listed, other_bytes(card)), "jobs", jobs, "others",
+                      others));
     }
     safe_json_print(json_pack("{so}", "gpus", cards), stdout);
 }
