@@ -72,7 +72,7 @@ static void show_json(const struct survey *survey)
 
 static void show_figure(const struct page *page, uint64_t bytes, const char *name, const char *note)
 {
-    page_print(page, INK_PLAIN, "  %11s  %-16s", SIZE(bytes), name);
+    page_print(page, INK_PLAIN, "  %11s  %-17s", SIZE(bytes), name);
     page_print(page, INK_FAINT, "%s\n", note);
 }
 

@@ -130,3 +130,8 @@ def test_the_report_and_fit_agree_on_the_host_peak(machine):
     machine.run(*words, preload=False, status=None, **jobs.variables())
     peak = json.loads(machine.tool("fit", "--json").stdout)["host_peak"]
     assert machine.report()["processes"][0]["host_peak"] == peak > 200 * MIB
+
+
+def test_each_figures_name_stands_apart_from_its_note(machine):
+    jobs.run(machine, "allocate(MIB)")
+    assert "suggested limit  with" in machine.tool("fit").stdout
