@@ -297,10 +297,8 @@ static bool holes_between_tensors(const struct evidence *evidence, struct findin
 static bool holes_between_blocks(const struct evidence *evidence, struct finding *finding)
 {
     const struct sums *sums = evidence->sums;
-    if (!sums->request || !covers(evidence, sums->parts[PART_ROUNDING]))
-        return false;
     finding->bytes = sums_holes(evidence->scene, sums);
-    if (!covers(evidence, finding->bytes))
+    if (!sums->request || !covers(evidence, finding->bytes))
         return false;
     finding->marginal = rule_is_marginal(evidence, finding->bytes);
     say_holes(sums, "The process", "blocks", finding);

@@ -132,10 +132,12 @@ struct sums sums_of(struct scene scene)
 
 uint64_t sums_holes(struct scene scene, const struct sums *sums)
 {
-    if (!rewind_reaches(scene, scene_time(scene)))
+    uint64_t holes = sums->parts[PART_ROUNDING];
+    /* Our packed heap counts its holes as cache, and before a refusal gives back all the rest. */
+    holes += scene_usage(scene)->requested[KIND_STREAM] ? sums->parts[PART_OUR_CACHE] : 0;
+    if (holes < sums->shortfall || !rewind_reaches(scene, scene_time(scene)))
         return 0;
     struct blocks live = rewind_to(scene, scene_time(scene));
-    uint64_t holes = sums->parts[PART_ROUNDING];
     for (const struct trace_block *b = live.items; b < live.items + live.count; b++) {
         bool paged = b->size > DRIVER_PAGE / 2 && scene.device->sites[b->site].kind != KIND_STREAM;
         take(&holes, round_up(b->size, paged ? DRIVER_PAGE : DRIVER_UNIT) - b->size);

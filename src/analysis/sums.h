@@ -36,7 +36,7 @@ struct sums {
 
 struct sums sums_of(struct scene scene);
 
-/* How much of PART_ROUNDING lay between live blocks, not at their ends; 0 if that is unknown. */
+/* What lay idle between live blocks at a failure; 0 if unknown, or plainly below the shortfall. */
 uint64_t sums_holes(struct scene scene, const struct sums *sums);
 
 /* A key for programs, such as "framework_cache". */

@@ -327,6 +327,23 @@ def test_holes_between_a_programs_own_blocks_are_fragmentation(machine, mode):
     run(machine, SMALL_BLOCKS.format("blocks[400:]"), status=0, GPUCAP_MODE=mode)
 
 
+def test_holes_between_stream_ordered_blocks_are_fragmentation(machine):
+    source = """
+        int cuInit(int), cuDevicePrimaryCtxRetain(void *, int), cuCtxSetCurrent(void *);
+        int cuMemAllocAsync(void *, long, void *), cuMemFreeAsync(void *, void *);
+        int main(void) {
+            void *p[800];
+            cuInit(0), cuDevicePrimaryCtxRetain(p, 0), cuCtxSetCurrent(*p);
+            for (int i = 0; i < 800; i++) cuMemAllocAsync(p + i, 1 << 20, 0);
+            for (int i = 0; i < 800; i += 2) cuMemFreeAsync(p[i], 0);
+            return cuMemAllocAsync(p, 500 << 20, 0);
+        }
+    """
+    compile_c(machine, source, "-o", "pooled")
+    machine.run("./pooled", status=2, GPUCAP_LIMIT="1G", GPUCAP_MODE="full", GPUSIM_CONTEXT=0)
+    assert causes(machine.report()["verdict"]) == ["fragmentation"]
+
+
 def test_rounding_to_pages_is_not_fragmentation(machine):
     found = verdict(machine, "[allocate(MIB + 1) for _ in range(400)]; allocate(300 * MIB)")
     assert causes(found) == ["too-big"]
