@@ -271,7 +271,7 @@ static void say_holes(const struct sums *sums, const char *owner, const char *bl
         "%s had %s idle, but in holes between live %s, and none was large enough. "
         "Without holes, the %s live and the %s asked for would fit %s with %s to spare.",
         owner, SIZE(finding->bytes), blocks, SIZE(sums->parts[PART_LIVE]), SIZE(sums->request),
-        sums_bound_phrase(sums).text,
+        sums->room ? sums_bound_phrase(sums).text : "the memory that it was shown",
         SIZE(finding->bytes - sums->shortfall + (sums->needed - sums->request)));
 }
 

@@ -300,6 +300,11 @@ def test_holes_are_fragmentation_with_both_cures(machine):
     assert "GPUCAP_MODE=full" in found["fix"] and "MemPool" in found["fix"]
 
 
+def test_no_room_is_claimed_under_a_limit_that_cannot_be_seen(machine):
+    found = verdict(machine, dedent(HOLES) + "torch.own_limit = 1000 * MIB; torch.empty(300)")
+    assert found["cause"] == "fragmentation" and "own limit" not in found["summary"]
+
+
 def test_a_cure_that_is_in_use_is_not_offered(machine):
     settings = {"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"}
     found = verdict(machine, dedent(HOLES) + "torch.empty(300)", **settings)
