@@ -25,12 +25,7 @@ bool surroundings_host(const struct trace *trace, struct host_story *story);
 
 /*
  * The other processes on a device's card at a failure, or at the last look if `failure` is NULL.
- * Returns false if that is unknown. The first census_listed() of `largest` are valid.
+ * Returns false if that is unknown. The first `count` of `largest`, at most, are valid.
  */
 bool surroundings_census(const struct trace *trace, const struct trace_device *device,
                          const struct trace_moment *failure, struct trace_census *census);
-
-static inline size_t census_listed(const struct trace_census *census)
-{
-    return min_u64(census->count, CENSUS_NEIGHBOURS);
-}

@@ -163,6 +163,8 @@ static void describe_refusal(int number, const struct trace_moment *failure)
     const struct trace_usage *usage = &failure->usage;
     const struct trace_refusal *refusal = &failure->refusal;
     char figures[160];
+    struct size_text what = refusal->kind == KIND_OVERHEAD ? (struct size_text){"a context"}
+                                                           : size_format(refusal->size);
     if (refusal->kind == KIND_PINNED)
         snprintf(figures, sizeof(figures), "of pinned host memory refused, with %s pinned",
                  SIZE(usage->requested[KIND_PINNED]));
@@ -173,11 +175,11 @@ static void describe_refusal(int number, const struct trace_moment *failure)
         snprintf(figures, sizeof(figures), "refused on device %d, with %s in use of the card's %s",
                  number, SIZE(usage->held), SIZE(process.devices[number].cap.card->total));
     if (trace_file_path())
-        log_warn("out of memory: %s %s; for the cause, run: gpucap report %s", SIZE(refusal->size),
-                 figures, text_shell_word(trace_file_path()).text);
+        log_warn("out of memory: %s %s; for the cause, run: gpucap report %s", what.text, figures,
+                 text_shell_word(trace_file_path()).text);
     else
         log_warn("out of memory: %s %s; with a trace, `gpucap report` would give the cause",
-                 SIZE(refusal->size), figures);
+                 what.text, figures);
 }
 
 /* Takes no lock: the thread that holds one may be the one exiting. */

@@ -88,6 +88,16 @@ def test_when_the_line_is_printed(machine, recover, setting, lines):
     assert machine.traces.exists() == ("GPUCAP_TRACE" not in setting)
 
 
+def start_on_a_full_card():
+    cu.cuInit(0)
+    code.cuDevicePrimaryCtxRetain(words(0), 0)
+
+
+def test_a_refused_context_is_called_that(machine):
+    done = machine.run(*job(start_on_a_full_card), GPUSIM_DEVICES="100M")
+    assert "a context refused on device 0" in done.stderr
+
+
 def test_only_names_and_listed_variables_are_recorded_and_only_for_the_user(machine):
     script = machine.folder / "train.py"
     script.write_text(f"import sys; sys.path[:0] = [{TESTS!r}]\nimport driver\ndriver.start()")

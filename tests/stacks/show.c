@@ -51,8 +51,8 @@ static json_t *show_census(const struct trace *trace, const struct trace_device 
     if (!surroundings_census(trace, device, failure, &census))
         return json_null();
     json_t *list = json_array();
-    for (struct trace_neighbour *n = census.largest; n < census.largest + census_listed(&census);
-         n++)
+    for (struct trace_neighbour *n = census.largest;
+         n < census.largest + min_u64(census.count, CENSUS_NEIGHBOURS); n++)
         json_array_append_new(list, json_pack("{sI sI so sb}", "pid", NUMBER(n->pid), "bytes",
                                               NUMBER(n->bytes), "name", bytes_of(n->name), "orphan",
                                               n->flags & NEIGHBOUR_ORPHAN));
