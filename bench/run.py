@@ -242,7 +242,7 @@ def verbs(bench: Bench) -> None:
         variables = {**ours("full", "auto"), "GPUCAP_TRACE": ring}
         bench.replay("ordered", "llama-varlen", variables, "--passes", 80)
         tool = str(BUILD / "gpucap")
-        columns.append([seconds([tool, *command, trace], {}, 1) for command in commands])
+        columns.append([seconds([tool, *command, trace], {}, 5) for command in commands])
     heading("The tool on a full ring, s", *rings)
     for command, times in zip(commands, zip(*columns, strict=True), strict=True):
         line(" ".join(word for word in command if "/" not in word), *times)
