@@ -21,8 +21,9 @@ bool rewind_reaches(struct scene scene, uint64_t time);
 /* The time of the ring's first event, or UINT64_MAX. */
 uint64_t rewind_earliest(struct scene scene);
 
-/* Tells a device's live blocks apart: a tensor may begin where its segment does. */
+/* Tells a device's live blocks apart: a tensor may begin where its segment does. Whatever a
+ * damaged trace says, blocks of two kinds never have one key. */
 static inline uint64_t block_key(uint64_t address, uint32_t kind)
 {
-    return address ^ (uint64_t)kind << 60;
+    return address << 4 | kind;
 }

@@ -75,7 +75,7 @@ static void name_neighbour(const struct trace_census *census, struct finding *fi
     const struct trace_neighbour *largest = census->largest;
     bool visible = largest->flags & NEIGHBOUR_VISIBLE, orphan = largest->flags & NEIGHBOUR_ORPHAN;
     /* One that cannot be looked up may be outside a container, but need not be. */
-    struct phrase name = phrase(*largest->name ? ", %s" : "", largest->name);
+    struct phrase name = phrase("%s%s", *largest->name ? ", " : "", largest->name);
     SAY(finding->summary, "Another process%s (pid %u%s)%s held %s of the card", name.text,
         largest->pid, visible ? "" : " on the host", *name.text ? "," : "", SIZE(largest->bytes));
     if (census->count > 1)

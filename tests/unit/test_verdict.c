@@ -1,4 +1,5 @@
 /* Verdicts on runs of six hours, recorded by the real lane against a clock that the test moves. */
+#include "analysis/rewind.h"
 #include "analysis/verdict.h"
 #include "trace/file.h"
 #include "trace/lane.h"
@@ -150,6 +151,14 @@ static void a_spike_in_the_fourth_hour_is_not_of_the_start(void **state)
     assert_int_equal(judge(spike_halfway)->cause, CAUSE_NONE);
 }
 
+static void no_address_makes_a_block_pass_for_another_kind(void **state)
+{
+    (void)state;
+    for (int bit = 0; bit < 64; bit++)
+        for (uint32_t kind = 1; kind < KINDS; kind++)
+            assert_int_not_equal(block_key(UINT64_C(1) << bit, kind), block_key(0, 0));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -157,6 +166,7 @@ int main(void)
         cmocka_unit_test(a_cache_that_filled_at_the_start_is_no_leak),
         cmocka_unit_test(a_spike_in_the_first_second_is_found),
         cmocka_unit_test(a_spike_in_the_fourth_hour_is_not_of_the_start),
+        cmocka_unit_test(no_address_makes_a_block_pass_for_another_kind),
     };
     return cmocka_run_group_tests_name("verdict", tests, NULL, NULL);
 }
