@@ -30,12 +30,13 @@ def setting_in(verdict):
     return {name: value}
 
 
-def test_holes_are_named_and_both_cures_work(machine):
-    _, verdict = tell(machine, "fragmented.py", status=1, GPUSIM_DEVICES="24G")
+@pytest.mark.parametrize("bound", [{"GPUSIM_DEVICES": "24G"}, {"GPUCAP_LIMIT": "24G"}])
+def test_holes_are_named_and_both_cures_work(machine, bound):
+    _, verdict = tell(machine, "fragmented.py", status=1, **bound)
     assert verdict["cause"] == "fragmentation"
     assert "GPUCAP_MODE=full" in verdict["fix"]
     for cure in (setting_in(verdict), {"GPUCAP_MODE": "full"}):
-        said, verdict = tell(machine, "fragmented.py", GPUSIM_DEVICES="24G", **cure)
+        said, verdict = tell(machine, "fragmented.py", **bound, **cure)
         assert "finished" in said and verdict["cause"] == "none"
 
 
