@@ -53,11 +53,15 @@ bool folder_is_remote(const char *path)
     return false;
 }
 
+bool file_may_reach(uint64_t bytes)
+{
+    struct rlimit limit;
+    return getrlimit(RLIMIT_FSIZE, &limit) || bytes <= limit.rlim_cur;
+}
+
 int file_reserve(int fd, uint64_t offset, uint64_t bytes)
 {
-    /* Crossing this limit raises SIGXFSZ, which would end the job. */
-    struct rlimit limit;
-    if (!getrlimit(RLIMIT_FSIZE, &limit) && offset + bytes > limit.rlim_cur)
+    if (!file_may_reach(offset + bytes))
         return -EFBIG;
     int error;
     do

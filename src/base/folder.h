@@ -15,6 +15,10 @@ int folder_check_private(const char *path);
 /* Whether `path` is on a network or FUSE file system, where a mapped write can fault. */
 bool folder_is_remote(const char *path);
 
+/* Whether `ulimit -f` allows a file this long. Crossing it raises SIGXFSZ, which would end the job.
+ */
+bool file_may_reach(uint64_t bytes);
+
 /* Gives a file real space, so that a write through a mapping cannot find the disk full. */
 int file_reserve(int fd, uint64_t offset, uint64_t bytes);
 

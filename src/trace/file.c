@@ -213,7 +213,8 @@ static bool lay_out(int fd, const struct trace_header *initial, uint64_t pages)
     struct stat status;
     write_in_place(fd);
     file_claim(fd, TRACE_LIVE_BYTE);
-    errno = -file_reserve(fd, 0, sizeof(*initial));
+    /* Written, not reserved first: a kill in between would leave zeros, which are no trace. */
+    errno = file_may_reach(sizeof(*initial)) ? 0 : EFBIG;
     if (errno || pwrite(fd, initial, sizeof(*initial), 0) < 0 || fstat(fd, &status))
         return false;
     struct trace_header *header = file_map(fd, 0, sizeof(*header));
