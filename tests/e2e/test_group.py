@@ -22,7 +22,7 @@ def share_a_limit():
     assert second("start() and memory()") == (424 * MIB, GIB)
     assert second("try_alloc(426 * MIB)") == OUT_OF_MEMORY
     assert nvml_memory() == (GIB, 424 * MIB, 600 * MIB)  # an onlooker that never starts CUDA
-    assert Process(GPUCAP_GROUP="another")("start() and try_alloc(GIB)") == 0
+    assert Process(GPUCAP_GROUP=f"another {os.getpid()}")("start() and try_alloc(GIB)") == 0
     first.end(kill=True)
     assert second("try_alloc(GIB)") == 0
     assert Process()("start() and try_alloc(1)") == OUT_OF_MEMORY
