@@ -135,3 +135,20 @@ bool hold(const struct allocator *allocator, uint64_t count, uint64_t size)
             return false;
     return true;
 }
+
+/* Nanoseconds to record one event for a context that has this many streams; 0 if it cannot. */
+uint64_t time_context_event(int streams)
+{
+    enum { ROUNDS = 1000 };
+    CUcontext context;
+    CUevent event;
+    if (cuCtxGetCurrent(&context) || cuEventCreate(&event, CU_EVENT_DISABLE_TIMING))
+        return 0;
+    while (streams--)
+        cuStreamCreate(&(CUstream){0}, CU_STREAM_NON_BLOCKING);
+    uint64_t start = clock_now();
+    for (int round = 0; round < ROUNDS; round++)
+        if (cuCtxRecordEvent(context, event))
+            return 0;
+    return (clock_now() - start) / ROUNDS;
+}

@@ -1,6 +1,7 @@
 """Measures gpucap beside its peers, in one run. docs/performance.md explains each row."""
 
 import argparse
+import ctypes
 import importlib.util
 import os
 import statistics
@@ -231,6 +232,16 @@ def settings(bench: Bench) -> None:
             )
 
 
+def events(bench: Bench) -> None:
+    heading("cuCtxRecordEvent, which a deferred free makes", "ns")
+    if not bench.gpu:
+        return skip("it measures the real driver")
+    loops = ctypes.CDLL(str(BUILD / "bench/libloops.so"))
+    loops.use_device(0)
+    line("1 stream", loops.time_context_event(1))
+    line("100 streams", loops.time_context_event(99))
+
+
 def verbs(bench: Bench) -> None:
     rings = ["64K", "32M", "320M"]
     page, trace = str(bench.folder / "report.html"), str(bench.folder / "traces")
@@ -260,6 +271,7 @@ ROWS: list[Callable[[Bench], None]] = [
     startup,
     host,
     settings,
+    events,
     verbs,
 ]
 
