@@ -55,6 +55,14 @@ struct device *device_get(int number)
     return LOAD(device->open) ? device : NULL;
 }
 
+struct device *device_with_uuid(const uint8_t uuid[UUID_BYTES])
+{
+    each_device (device)
+        if (!memcmp(device->cap.card->uuid, uuid, UUID_BYTES))
+            return device;
+    return NULL;
+}
+
 void device_publish_locked(struct device *device)
 {
     struct trace_usage *usage = &device->lane.state->usage;

@@ -144,6 +144,9 @@ int device_init(struct device *device, int number);
 /* The device with its lane open, or NULL if there is no such. */
 struct device *device_get(int number);
 
+/* NULL if this process does not see that card. The lane may not be open yet. */
+struct device *device_with_uuid(const uint8_t uuid[UUID_BYTES]);
+
 #define each_device(device)                                                                        \
     for (struct device *device = process.devices; device < process.devices + process.device_count; \
          device++)

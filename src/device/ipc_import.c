@@ -148,15 +148,6 @@ static CUresult fetch_chunks(struct import *import)
     return result;
 }
 
-/* Numbers differ between processes, so the memory's device is known by UUID. */
-static int device_of(const struct ipc_handle *handle, int unseen)
-{
-    each_device (device)
-        if (!memcmp(device->cap.card->uuid, handle->uuid, UUID_BYTES))
-            return device->number;
-    return unseen;
-}
-
 static CUresult map_import(struct import *import)
 {
     int user = import->view.context->device->number, reachable = 1;
@@ -206,10 +197,12 @@ static CUresult open_anew(struct context *context, const struct ipc_handle *hand
                           CUdeviceptr *address)
 {
     struct device *device = context->device;
+    /* Numbers differ between processes, so the memory's device is known by UUID. */
+    const struct device *home = device_with_uuid(handle->uuid);
     struct import import = {.handle = *handle,
                             .view = {.size = handle->size,
                                      .context = context,
-                                     .device = device_of(handle, device->number),
+                                     .device = home ? home->number : device->number,
                                      .imported = true},
                             .owner = context_ref(context),
                             .span = round_up(handle->size, handle->page),

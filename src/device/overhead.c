@@ -134,8 +134,8 @@ void overhead_discover(struct context *context)
     const struct card_user *self = listed(users, count, device->cap.share->nvml_pid);
     bool measured = self && self->measured && self->pid == (uint32_t)process.pid;
     if (accounted && LOAD(card->context_bytes)) {
-        bytes = LOAD(
-            card->context_bytes); /* other threads may be allocating, which would spoil a figure */
+        /* Other threads may be allocating, which would spoil a figure. */
+        bytes = LOAD(card->context_bytes);
     } else if (measured) {
         bytes = excess(self->bytes, accounted);
     } else {

@@ -6,8 +6,6 @@
 #include "device/pools.h"
 #include "driver/cards.h"
 
-#include <string.h>
-
 /* Memory is taken a page at a time, so a part of one cannot be had. */
 static struct room within(struct room card, uint64_t limit, uint64_t held, uint64_t idle)
 {
@@ -33,7 +31,8 @@ static void prepare(struct device *device)
     }
 }
 
-struct room queries_room(struct device *device, struct room card)
+/* `card` is the driver's answer. */
+static struct room room_in(struct device *device, struct room card)
 {
     uint64_t others = living_others(&device->cap).held;
     device_lock(device);
@@ -53,7 +52,7 @@ CUresult queries_memory(size_t *free, size_t *total)
     if (result)
         return result;
     struct room room = {total ? real_total : UINT64_MAX, free ? real_free : 0};
-    room = context ? queries_room(context->device, room) : room;
+    room = context ? room_in(context->device, room) : room;
     if (free)
         *free = room.free;
     if (total)
@@ -104,15 +103,6 @@ static bool room_before_cuda(const struct options *options, const struct card *c
     return limit != NO_LIMIT;
 }
 
-static struct device *device_with(const uint8_t uuid[UUID_BYTES])
-{
-    if (process_is_running())
-        each_device (device)
-            if (!memcmp(device->cap.card->uuid, uuid, UUID_BYTES))
-                return device;
-    return NULL;
-}
-
 bool queries_card(void *handle, struct room *room)
 {
     struct card card;
@@ -121,13 +111,13 @@ bool queries_card(void *handle, struct room *room)
     bool concerned = process_is_running() || options->limits.count || *options->group;
     if (!concerned || !cards_by_handle(handle, &card))
         return false;
-    struct device *device = device_with(card.uuid);
+    struct device *device = process_is_running() ? device_with_uuid(card.uuid) : NULL;
     if (!device)
         return room_before_cuda(options, &card, room);
     if (LOAD(device->open)) {
         prepare(device);
         cards_by_handle(handle, &card);
     }
-    *room = queries_room(device, (struct room){card.total, card.free});
+    *room = room_in(device, (struct room){card.total, card.free});
     return cap_limit(&device->cap) != NO_LIMIT || room->free > card.free;
 }

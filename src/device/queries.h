@@ -10,9 +10,6 @@ struct room {
     uint64_t total, free;
 };
 
-/* `card` is the driver's answer. */
-struct room queries_room(struct device *device, struct room card);
-
 CUresult queries_memory(size_t *free, size_t *total);
 CUresult queries_total(size_t *total, int device);
 

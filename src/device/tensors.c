@@ -63,14 +63,20 @@ static void remember_locked(struct device *device, uint64_t address, uint64_t si
     }
 }
 
+/* Every report brings PyTorch's reserved bytes, which its event must show. */
+static void lock_and_note(struct device *device, uint64_t reserved)
+{
+    device_lock(device);
+    device->lane.state->usage.framework = reserved;
+}
+
 void tensors_alloc(int number, uint64_t address, uint64_t size, uint64_t reserved)
 {
     struct device *device = running_device(number);
     if (!device)
         return;
     struct stack stack = stack_capture(true);
-    device_lock(device);
-    device->lane.state->usage.framework = reserved;
+    lock_and_note(device, reserved);
     remember_locked(device, address, size, stack);
     settle_locked(device);
     bool due = by_device[number].made++ % TENSORS_PER_SAMPLE == 0;
@@ -86,8 +92,7 @@ void tensors_free(int number, uint64_t address, uint64_t reserved)
     struct device *device = running_device(number);
     if (!device)
         return;
-    device_lock(device);
-    device->lane.state->usage.framework = reserved;
+    lock_and_note(device, reserved);
     forget_locked(device, address);
     device_unlock(device);
 }
@@ -122,8 +127,7 @@ void tensors_refuse(int number, uint64_t size, uint64_t reserved)
         return;
     /* As for a tensor, so that the next one from the same place is seen to be the recovery. */
     struct stack stack = stack_capture(true);
-    device_lock(device);
-    device->lane.state->usage.framework = reserved;
+    lock_and_note(device, reserved);
     enum refuser refuser = refuser_locked(device, size);
     settle_locked(device);
     device_unlock(device);

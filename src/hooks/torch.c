@@ -5,6 +5,7 @@
  */
 #include "device/tensors.h"
 #include "driver/symbols.h"
+#include "hooks/hooks.h"
 
 #include <dlfcn.h>
 
@@ -23,8 +24,8 @@ typedef void usage_function(void *address, int64_t size, size_t allocated, size_
 typedef void failure_function(int64_t size, size_t allocated, size_t reserved,
                               struct torch_device device);
 
-__attribute__((visibility("default"))) usage_function report_usage __asm__(REPORT_USAGE);
-__attribute__((visibility("default"))) failure_function report_failure __asm__(REPORT_FAILURE);
+EXPORT usage_function report_usage __asm__(REPORT_USAGE);
+EXPORT failure_function report_failure __asm__(REPORT_FAILURE);
 
 struct original {
     bool sought;
