@@ -35,7 +35,7 @@ struct ledger_member {
     int32_t pid;       /* 0 in a vacant place */
     uint32_t answered; /* the last `summons` that it has acted on */
     uint64_t pid_namespace;
-    char name[NAME_SIZE], job[NAME_SIZE];
+    char name[NAME_SIZE];
     struct ledger_share shares[MAX_DEVICES];
 };
 

@@ -60,7 +60,6 @@ static void join_ledger(const struct trace_header *identity)
     }
     snprintf(process.ledger.self->name, NAME_SIZE, "%.64s",
              *identity->script ? identity->script : identity->program);
-    snprintf(process.ledger.self->job, NAME_SIZE, "%s", process.options.job);
 }
 
 static void warn_of_idle_limits(void)
